@@ -1,0 +1,1 @@
+"""Intervals, verdicts, and the plots that several notebooks share."""

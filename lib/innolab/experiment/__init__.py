@@ -1,0 +1,1 @@
+"""Arms into a shuffled plan; running and resuming it."""

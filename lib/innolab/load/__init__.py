@@ -1,0 +1,1 @@
+"""Three load drivers behind one interface."""

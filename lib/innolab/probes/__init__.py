@@ -1,0 +1,1 @@
+"""Readings from the server and the host."""

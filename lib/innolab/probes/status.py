@@ -1,0 +1,87 @@
+"""One name for each InnoDB counter, whichever engine printed it, live or in a saved capture."""
+
+import re
+from collections.abc import Mapping
+
+# metric: the status variables that may hold it
+_STATUS = {
+    "questions": ["questions"],
+    "selects": ["com_select"],
+    "updates": ["com_update"],
+    "inserts": ["com_insert"],
+    "deletes": ["com_delete"],
+    "begins": ["com_begin"],
+    "commits": ["com_commit"],
+    "rollbacks": ["com_rollback"],
+    "redo_bytes": ["innodb_os_log_written"],
+    "redo_writes": ["innodb_log_writes"],
+    "dirty_pages": ["innodb_buffer_pool_pages_dirty"],
+    "free_pages": ["innodb_buffer_pool_pages_free"],
+    "data_pages": ["innodb_buffer_pool_pages_data"],
+    "pool_pages": ["innodb_buffer_pool_pages_total"],
+    "pages_flushed": ["innodb_buffer_pool_pages_flushed"],
+    "pages_read": ["innodb_pages_read"],
+    "pool_requests": ["innodb_buffer_pool_read_requests"],
+    "pool_misses": ["innodb_buffer_pool_reads"],
+    "free_page_waits": ["innodb_buffer_pool_wait_free"],
+    "read_ahead_pages": ["innodb_buffer_pool_read_ahead"],
+    "read_ahead_evicted": ["innodb_buffer_pool_read_ahead_evicted"],
+    "data_reads": ["innodb_data_reads"],
+    "data_writes": ["innodb_data_writes"],
+    "row_lock_waits": ["innodb_row_lock_waits"],
+    "threads_running": ["threads_running"],
+    "threads_connected": ["threads_connected"],
+    "uptime_s": ["uptime"],
+    "lsn": ["innodb_redo_log_current_lsn", "innodb_lsn_current"],
+    "checkpoint_lsn": ["innodb_redo_log_checkpoint_lsn", "innodb_lsn_last_checkpoint"],
+    "history_list_length": ["innodb_history_list_length"],
+    "sync_limit_bytes": ["innodb_checkpoint_max_age"],
+}
+
+# metric: its line in SHOW ENGINE INNODB STATUS. The first match is the total over all buffer pool instances.
+_MONITOR = {
+    "lsn": r"^Log sequence number +(\d+)\s*$",
+    "checkpoint_lsn": r"^Last checkpoint at +(\d+)\s*$",
+    "history_list_length": r"^History list length +(\d+)",
+    "pool_pages": r"^Buffer pool size +(\d+)",
+    "free_pages": r"^Free buffers +(\d+)",
+    "data_pages": r"^Database pages +(\d+)",
+    "dirty_pages": r"^Modified db pages +(\d+)",
+    "pages_read": r"^Pages read (\d+), created",
+    "pages_flushed": r"^Pages read \d+, created \d+, written (\d+)",
+    "data_reads": r"^(\d+) OS file reads",
+    "data_writes": r"^\d+ OS file reads, (\d+) OS file writes",
+}
+
+# These are levels. Every other metric is a running total, of which a rate can be taken.
+GAUGES = frozenset(
+    {
+        *("dirty_pages", "free_pages", "data_pages", "pool_pages", "threads_running", "threads_connected"),
+        *("history_list_length", "checkpoint_age_bytes", "async_limit_bytes", "sync_limit_bytes", "data_size_bytes"),
+        *("lsn", "checkpoint_lsn", "uptime_s"),
+    }
+)
+
+
+def from_status(status: Mapping[str, str]) -> dict[str, float]:
+    """Metrics from the rows of SHOW GLOBAL STATUS. What the engine lacks is left out, never zero."""
+    values = {name.lower(): str(value).strip() for name, value in status.items()}
+    found = {
+        metric: float(values[name])
+        for metric, names in _STATUS.items()
+        for name in names
+        if re.fullmatch(r"-?\d+", values.get(name, ""))
+    }
+    return _with_checkpoint_age(found)
+
+
+def from_monitor(text: str) -> dict[str, float]:
+    """Metrics from the text of SHOW ENGINE INNODB STATUS."""
+    matches = {metric: re.search(pattern, text, re.MULTILINE) for metric, pattern in _MONITOR.items()}
+    return _with_checkpoint_age({metric: float(match[1]) for metric, match in matches.items() if match})
+
+
+def _with_checkpoint_age(metrics: dict[str, float]) -> dict[str, float]:
+    if "lsn" in metrics and "checkpoint_lsn" in metrics:
+        metrics["checkpoint_age_bytes"] = metrics["lsn"] - metrics["checkpoint_lsn"]
+    return metrics

@@ -1,0 +1,1 @@
+"""Run folders, measured or imported."""

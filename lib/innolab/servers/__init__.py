@@ -1,0 +1,1 @@
+"""Find or install an engine, translate its options, and run it in a sandbox."""

@@ -1,0 +1,1 @@
+"""Transactions as SQL scripts, and the data sets that they run on."""

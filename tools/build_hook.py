@@ -1,0 +1,32 @@
+"""Put the notebooks, the reference data and the compiled load driver into the wheel."""
+
+import runpy
+import sysconfig
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+
+class Bundle(BuildHookInterface):
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        self.scratch = tempfile.TemporaryDirectory()
+        if version == "editable":  # a checkout has its notebooks, and compiles the driver whenever the source changes
+            return
+        root, include = Path(self.root), build_data["force_include"]
+        for pattern in ("notebooks/*.ipynb", "runbooks/*.md", "data/articles", "data/reference"):
+            for path in root.glob(pattern):
+                include[str(path)] = f"innolab/bundle/{path.relative_to(root)}"
+
+        compiler = runpy.run_path(str(root / "lib/innolab/load/compiler.py"))
+        driver = Path(self.scratch.name) / "driver"
+        if problem := compiler["build"]("driver", driver):
+            self.app.display_warning(f"Installing without the native driver: {problem}")
+            return
+        include[str(driver)] = "innolab/load/c/driver"
+        build_data["pure_python"] = False
+        build_data["tag"] = "py3-none-" + sysconfig.get_platform().replace("-", "_").replace(".", "_")
+
+    def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
+        self.scratch.cleanup()
