@@ -1,0 +1,1 @@
+"""Turn other tools' logs into a run folder."""

@@ -1,0 +1,66 @@
+"""What a reader finds in a file, and the tables that it becomes."""
+
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+# The numbers in one row of each table. A tool reports one or two percentiles of its own choice, so each interval
+# says which; `metric` is a position in LoggedRun.metric_names.
+INTERVAL = ("t_s", "tps", "qps", "tpmc", "errors_per_s", "percentile", "tail_ms", "p99_ms", "max_ms")
+BUCKET = ("upper_ms", "count")
+SAMPLE = ("t_s", "metric", "value")
+
+
+@dataclass(slots=True)
+class LoggedRun:
+    """One run in a file. Its rows lie end to end in arrays, as a log can have millions."""
+
+    line: int  # where it starts
+    trial: dict[str, Any]
+    interval_rows: array = field(default_factory=lambda: array("d"))
+    bucket_rows: array = field(default_factory=lambda: array("d"))
+    sample_rows: array = field(default_factory=lambda: array("d"))
+    metric_names: Sequence[str] = ()
+    factors: Sequence[str] = ()  # the keys of `trial` that describe the arm
+    damaged_lines: list[int] = field(default_factory=list)
+
+    @property
+    def intervals(self) -> pd.DataFrame:
+        return interval_table([self]).drop(columns="trial_id")
+
+    @property
+    def latency(self) -> pd.DataFrame:
+        return latency_table([self]).drop(columns="trial_id")
+
+
+def interval_table(runs: Sequence[LoggedRun]) -> pd.DataFrame:
+    table = _stack([run.interval_rows for run in runs], INTERVAL)
+    percentile, tail = table.pop("percentile"), table["tail_ms"]
+    for value in sorted(percentile.dropna().unique()):
+        name = f"p{value:g}_ms"
+        table[name] = tail.where(percentile == value, table.get(name, np.nan))
+    table["tail_ms"] = tail.where(percentile.isna())
+    return table.drop(columns=[name for name in table.columns[4:] if table[name].isna().all()])
+
+
+def latency_table(runs: Sequence[LoggedRun]) -> pd.DataFrame:
+    return _stack([run.bucket_rows for run in runs], BUCKET).astype({"count": int})
+
+
+def metric_table(runs: Sequence[LoggedRun]) -> pd.DataFrame:
+    table = _stack([run.sample_rows for run in runs], SAMPLE)
+    names = np.array([name for run in runs for name in run.metric_names], dtype=object)
+    first = np.cumsum([0, *(len(run.metric_names) for run in runs)])
+    return table.assign(metric=names[first[table["trial_id"] - 1] + table["metric"].to_numpy(int)])
+
+
+def _stack(rows: Sequence[array], columns: Sequence[str]) -> pd.DataFrame:
+    """The rows of all runs, which are numbered from 1."""
+    values = np.frombuffer(bytearray().join(rows)).reshape(-1, len(columns))
+    table = pd.DataFrame(values, columns=columns, copy=False)
+    table.insert(0, "trial_id", np.repeat(np.arange(len(rows)) + 1, [len(own) // len(columns) for own in rows]))
+    return table
