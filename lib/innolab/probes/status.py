@@ -37,6 +37,8 @@ _STATUS = {
     "history_list_length": ["innodb_history_list_length"],
     "sync_limit_bytes": ["innodb_checkpoint_max_age"],
 }
+_METRIC_OF = {name: metric for metric, names in _STATUS.items() for name in names}
+_INTEGER = re.compile(r"-?\d+")
 
 # metric: its line in SHOW ENGINE INNODB STATUS. The first match is the total over all buffer pool instances.
 _MONITOR = {
@@ -65,12 +67,10 @@ GAUGES = frozenset(
 
 def from_status(status: Mapping[str, str]) -> dict[str, float]:
     """Metrics from the rows of SHOW GLOBAL STATUS. What the engine lacks is left out, never zero."""
-    values = {name.lower(): str(value).strip() for name, value in status.items()}
     found = {
-        metric: float(values[name])
-        for metric, names in _STATUS.items()
-        for name in names
-        if re.fullmatch(r"-?\d+", values.get(name, ""))
+        metric: float(value)
+        for name, value in status.items()
+        if (metric := _METRIC_OF.get(name.lower())) and _INTEGER.fullmatch(str(value).strip())
     }
     return _with_checkpoint_age(found)
 

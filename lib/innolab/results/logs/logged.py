@@ -1,18 +1,34 @@
 """What a reader finds in a file, and the tables that it becomes."""
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from innolab.errors import LabError
+
+MAX_RUNS = 250_000  # in one file
+CUT_OFF = "an interval line is incomplete, and is left out"
+
 # The numbers in one row of each table. A tool reports one or two percentiles of its own choice, so each interval
 # says which; `metric` is a position in LoggedRun.metric_names.
 INTERVAL = ("t_s", "tps", "qps", "tpmc", "errors_per_s", "percentile", "tail_ms", "p99_ms", "max_ms")
 BUCKET = ("upper_ms", "count")
 SAMPLE = ("t_s", "metric", "value")
+
+
+class NotResults(LabError):
+    """A file that holds no results at all. In a folder it is passed over; named by itself it is refused."""
+
+
+class BadLine(LabError):
+    """A place in a file that cannot be read without guessing. The importer adds the file's name."""
+
+    def __init__(self, line: int, cause: str) -> None:
+        super().__init__(f"line {line}: {cause}")
 
 
 @dataclass(slots=True)
@@ -24,9 +40,18 @@ class LoggedRun:
     interval_rows: array = field(default_factory=lambda: array("d"))
     bucket_rows: array = field(default_factory=lambda: array("d"))
     sample_rows: array = field(default_factory=lambda: array("d"))
-    metric_names: Sequence[str] = ()
+    metric_names: dict[str, int] = field(default_factory=dict)
     factors: Sequence[str] = ()  # the keys of `trial` that describe the arm
-    damaged_lines: list[int] = field(default_factory=list)
+    notes: dict[str, int] = field(default_factory=dict)  # what the user should know, and its first line
+
+    def add_sample(self, t_s: float, metrics: Mapping[str, float]) -> None:
+        for name, value in metrics.items():
+            self.sample_rows.extend((t_s, self.metric_names.setdefault(name, len(self.metric_names)), value))
+
+    def add_to(self, runs: list["LoggedRun"]) -> None:
+        if len(runs) == MAX_RUNS:
+            raise BadLine(self.line, f"the limit is {MAX_RUNS:,} runs in a file. Split it.")
+        runs.append(self)
 
     @property
     def intervals(self) -> pd.DataFrame:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from enum import IntEnum
 from math import isnan, nan
 
-from innolab.results.logs.logged import INTERVAL, LoggedRun
+from innolab.results.logs.logged import CUT_OFF, INTERVAL, LoggedRun
 
 _N = r"(\d{1,15}(?:\.\d{1,9})?)"
 _CENTS = r"(\d{1,15}\.\d\d)"  # sysbench prints two decimals, so a number with fewer was cut off
@@ -15,14 +15,14 @@ _INTERVAL_1_0 = re.compile(
     rf" +err/s:? +{_N} +reconn/s:? +\d"
 )
 _INTERVAL_0_5 = re.compile(
-    rf"{_TIME}threads: +(\d{{1,9}}), +tps: +{_N}, +reads(?:/s)?: +{_N}, +writes(?:/s)?: +{_N},?"
-    rf" +response time: +{_N}(\w+) +\({_N}%\)(?:, +errors(?:/s)?: +{_CENTS})?"
+    rf"{_TIME}(?:threads:|Intermediate results:) +(\d{{1,9}})(?: threads)?, +tps: +{_N}, +reads(?:/s)?: +{_N},"
+    rf" +writes(?:/s)?: +{_N},? +response time: +{_N}(\w+) +\({_N}%\)(?:, +errors(?:/s)?: +{_CENTS})?"
 )
 _INTERVAL_CSV = re.compile(rf"{_N},(\d{{1,9}}),{_CENTS},{_CENTS},(?:[\d.]+,){{3}}{_CENTS},{_CENTS},[\d.]+$")
-_LIKE_AN_INTERVAL = re.compile(rf"{_TIME}th|\d+,\d+,\d+\.\d\d,")
+_LIKE_AN_INTERVAL = re.compile(rf"{_TIME}(?:th|Int|$)|\d+,\d+,\d+\.\d\d,")
 _BUCKET = re.compile(rf"{_N} +\|\** +(\d{{1,15}})$")
 _COUNT_AND_RATE = re.compile(rf"(\d{{1,15}}) +\({_N} per sec")
-_LATENCY = re.compile(r"(\d{1,15}\.\d{2,9}) ?(us|µs|μs|ms|s)?$")
+_LATENCY = re.compile(r"(\d{1,15}\.\d{2,9})(?: ?([uµμm]?s)\b|(?![\w.]))")
 _PERCENTILE = re.compile(rf"(?:approx\. +)?{_N}(?:th|st|nd|rd)? percentile$")
 _NUMBER = re.compile(_N)
 
@@ -77,6 +77,7 @@ class _Reader:
                 self._reach(_Stage.HISTOGRAM)
                 self.run.bucket_rows.extend((float(bucket[1]), float(bucket[2])))
         elif line.startswith(("sysbench 0.", "sysbench 1.", "sysbench v0.", "Running the test with")):
+            self.in_checkpoint = False
             self._reach(_Stage.HEADER)
             if version := re.match(r"sysbench v?(\d[\d.]{0,12})", line):
                 self.run.trial["driver_version"] = version[1]
@@ -88,8 +89,8 @@ class _Reader:
 
     def finish(self) -> None:
         run, trial, said = self.run, self.run.trial, self.said
-        if "tps" not in trial and self.stage == _Stage.DONE and said.get("duration_s") and "events" in said:
-            trial["tps"] = said.get("eps", said["events"] / said["duration_s"])  # a script that prints no SQL totals
+        if said.get("duration_s") and "events" in said and ("eps" in said or "max_ms" in trial):
+            trial.setdefault("tps", said.get("eps", said["events"] / said["duration_s"]))  # where no SQL is counted
         if said.get("events_per_thread") and said.get("events"):
             trial.setdefault("threads", round(said["events"] / said["events_per_thread"]))
         if "duration_s" in said or run.interval_rows:
@@ -100,7 +101,7 @@ class _Reader:
                     run.interval_rows[at] = said["percentile"]
         if self.is_database and ("threads" in trial or "tps" in trial):
             trial.update(status="ok" if "tps" in trial else "failed", driver="sysbench")
-            self.runs.append(run)
+            run.add_to(self.runs)
         self._begin()
 
     def _begin(self) -> None:
@@ -115,7 +116,7 @@ class _Reader:
     def _reach(self, stage: _Stage) -> None:
         if stage < self.stage:
             self.finish()
-        if not self.run.trial and not self.run.interval_rows:
+        if not self.run.trial:
             self.run.line = self.line
         self.stage = stage
 
@@ -133,7 +134,7 @@ class _Reader:
             if line.endswith("Checkpoint report:"):
                 self.in_checkpoint = True
             elif _LIKE_AN_INTERVAL.match(line):
-                self.run.damaged_lines.append(self.line)
+                self.run.notes.setdefault(CUT_OFF, self.line)
             return
         time = float(t_s)
         # The reporter is a thread of its own, so its last line can land inside the summary.
@@ -156,7 +157,8 @@ class _Reader:
                 self.finish()
             self.run.trial["threads"] = threads
         elif label == "execution time (avg/stddev)":
-            self.stage = self.stage if self.in_checkpoint else _Stage.DONE
+            if self.stage == _Stage.SUMMARY:
+                self.stage = _Stage.DONE
             self.in_checkpoint = False
         elif self.in_checkpoint:
             return
@@ -169,7 +171,9 @@ class _Reader:
             if rate:
                 self.run.trial[rate] = float(match[2])
         elif label in _NUMBERS and (number := _NUMBER.match(value)):
-            if _NUMBERS[label] != "duration_s" or value.endswith("s"):
+            if _NUMBERS[label] != "duration_s" or value.startswith("s", number.end()):
+                if _NUMBERS[label] in self.said:
+                    self.finish()
                 self._reach(_Stage.SUMMARY)
                 self.said[_NUMBERS[label]] = float(number[1])
         elif label in _NOT_A_DATABASE:
