@@ -40,6 +40,8 @@ _STATUS = {
 _METRIC_OF = {name: metric for metric, names in _STATUS.items() for name in names}
 _INTEGER = re.compile(r"-?\d+")
 
+VARIABLES = [name for names in _STATUS.values() for name in names]
+
 # metric: its line in SHOW ENGINE INNODB STATUS. The first match is the total over all buffer pool instances.
 _MONITOR = {
     "lsn": r"^Log sequence number +(\d+)\s*$",

@@ -1,0 +1,20 @@
+"""What the articles state, from data/articles."""
+
+import csv
+import difflib
+
+from innolab import paths
+from innolab.errors import LabError
+
+
+def figures() -> dict[str, dict[str, str]]:
+    with (paths.home() / "data/articles/figures.csv").open(encoding="utf-8", newline="") as file:
+        return {row["figure_id"]: row for row in csv.DictReader(file)}
+
+
+def figure(figure_id: str) -> dict[str, str]:
+    known = figures()
+    if figure_id not in known:
+        nearest = difflib.get_close_matches(figure_id, known, 1, 0)[0]
+        raise LabError(f"There is no figure {figure_id!r}. The nearest is {nearest}; the `list` command shows all.")
+    return known[figure_id]

@@ -1,0 +1,56 @@
+"""One look for every notebook."""
+
+import textwrap
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import matplotlib.pyplot as plt
+import pandas as pd
+import seaborn as sns
+
+from innolab.results import folder as store
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#666666"
+_CYCLE = [BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY, "#000000", "#B8A800"]
+_FIXED = {
+    **{"mysql-5.5": RED, "mysql-5.7": GREEN, "mysql-8.0": SKY, "mysql-8.4": BLUE, "mysql-9": PURPLE, "mariadb": ORANGE},
+    **{"socket": BLUE, "tcp": ORANGE, "tls": PURPLE},
+    **{"native": GREEN, "sysbench": RED, "pymysql": GREY},
+    **{"baseline": GREY, "stock": GREY, "none": GREY, "idle": GREY, "tuned": BLUE, "bolt": GREEN},
+}
+
+
+def palette(levels: Iterable[Any]) -> dict[Any, str]:
+    """A colour for each level. Engines, transports and drivers keep theirs in every notebook."""
+    levels = list(dict.fromkeys(levels))
+    taken = {_FIXED[level] for level in levels if level in _FIXED}
+    free = [colour for colour in _CYCLE if colour not in taken] or _CYCLE
+    others = [level for level in levels if level not in _FIXED]
+    return {level: _FIXED.get(level) or free[others.index(level) % len(free)] for level in levels}
+
+
+def apply() -> None:
+    layout = {"figure.figsize": (8, 4), "figure.dpi": 90, "savefig.dpi": 110, "figure.constrained_layout.use": True}
+    text = {"axes.titlesize": 11, "figure.titlesize": 12, "legend.fontsize": 9, "legend.title_fontsize": 9}
+    sns.set_theme(style="whitegrid", palette=_CYCLE, font_scale=0.9, rc={**layout, **text, "grid.color": "0.92"})
+    pd.set_option("display.max_colwidth", 400, "display.precision", 3, "display.max_rows", 40)
+
+
+def finish_figure(caption: str, target: Path | None, data: pd.DataFrame | None) -> None:
+    """With `data`, the figure is also saved as SVG, beside its numbers."""
+    figure = plt.gcf()
+    if caption:
+        lines = textwrap.fill(caption, int(figure.get_figwidth() * 16))
+        figure.text(0.01, -0.01, lines, va="top", fontsize=8, color=GREY)
+    if target:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        for kind in ("png",) if data is None else ("png", "svg"):
+            with store.replacing(target.with_name(f"{target.name}.{kind}")) as scratch:
+                figure.savefig(scratch, format=kind, bbox_inches="tight")
+        if data is not None:
+            store.write_table(target.parent, target.name, data)
+    if "inline" in plt.get_backend():
+        plt.show()
+    plt.close(figure)

@@ -1,0 +1,33 @@
+"""What kept a trial from going faster."""
+
+import math
+
+_FULL = 0.85
+
+
+def limit(
+    *,
+    client_busy: float,
+    server_busy: float,
+    disk_busy: float,
+    client_cpus: set[int],
+    server_cpus: set[int],
+    client_most: int,
+    threads: int,
+    kept_rate: bool,
+) -> str:
+    """The busy figures are in CPUs, and for the disk a fraction of the time; NaN where they cannot be seen."""
+    if kept_rate:
+        return "offered rate"
+    if client_busy >= _FULL * min(client_most, len(client_cpus)):
+        return "client CPU"
+    if math.isnan(server_busy):
+        return "unknown"
+    if server_busy >= _FULL * len(server_cpus):
+        return "server CPU"
+    if client_busy + server_busy >= _FULL * len(client_cpus | server_cpus):
+        return "server CPU" if server_busy >= client_busy else "client CPU"
+    if disk_busy >= 0.5:
+        return "disk"
+    # CPUs and disk had room. Few connections leave them idle between messages; many can only be waiting on each other.
+    return "round trips" if threads < 4 * len(server_cpus) else "locks"

@@ -1,0 +1,116 @@
+"""A notebook's parameters: checked, converted, and filled in from the profile."""
+
+import ast
+import difflib
+import math
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from innolab.errors import LabError
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A parameter's value under each profile, which applies when the notebook leaves it at None.
+
+    The type of `quick` is the parameter's type. With `raw`, any value passes, and text is read as YAML.
+    """
+
+    quick: Any
+    smoke: Any = None
+    full: Any = None
+    choices: Collection[Any] = ()
+    minimum: float | None = None  # by default a number must be above zero
+    raw: bool = False
+
+
+COMMON = {
+    "mode": Parameter("run", choices=("run", "replay")),
+    "profile": Parameter("quick", choices=("smoke", "quick", "full")),
+    "run_dir": Parameter(""),
+    "engines": Parameter(["mysql-8.4"]),
+    "seed": Parameter(1, minimum=0),
+    "scheduler": Parameter(""),
+    "figure": Parameter(""),
+}
+
+
+def resolve(declared: Mapping[str, Parameter], namespace: Mapping[str, Any]) -> dict[str, Any]:
+    # papermill puts its values in a cell of their own, and only warns of a name that the notebook does not have.
+    for cell in namespace.get("In", []):
+        if cell.startswith("# Parameters\n"):
+            refuse_unknown(assigned_names(cell), [name for name in declared if name in namespace])
+    profile = _convert("profile", namespace.get("profile") or "quick", COMMON["profile"])
+    values = {}
+    for name, parameter in declared.items():
+        default = getattr(parameter, profile)
+        if (given := namespace.get(name)) is None:
+            values[name] = parameter.quick if default is None else default
+        else:
+            values[name] = _convert(name, given, parameter)
+    return values
+
+
+def assigned_names(source: str) -> list[str]:
+    assignments = [node for node in ast.parse(source).body if isinstance(node, ast.Assign)]
+    return [target.id for node in assignments for target in node.targets if isinstance(target, ast.Name)]
+
+
+def refuse_unknown(names: Iterable[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, 1)
+            hint = f" Did you mean {close[0]}?" if close else ""
+            raise LabError(f"Unknown parameter {name}.{hint} This notebook takes: {', '.join(known)}.")
+
+
+def _convert(name: str, value: Any, parameter: Parameter) -> Any:
+    example = parameter.quick
+    if parameter.raw or isinstance(example, dict):
+        value = _from_yaml(name, value) if isinstance(value, str) and value.lstrip()[:1] in ("{", "[") else value
+        if not parameter.raw and not isinstance(value, dict):
+            raise LabError(f"{name} must be a mapping such as {{name: value}}, not {value!r}.")
+        return value
+    if not isinstance(example, list):
+        return _scalar(name, value, type(example), parameter)
+    if isinstance(value, str):
+        value = _from_yaml(name, value) if value.lstrip().startswith("[") else [v for v in value.split(",") if v.strip()]
+    items = list(value) if isinstance(value, list | tuple | range) else [value]
+    if example and not items:
+        raise LabError(f"{name} needs at least one value, such as {example[0]}.")
+    return list(dict.fromkeys(_scalar(name, item, type(example[0]) if example else str, parameter) for item in items))
+
+
+def _scalar(name: str, value: Any, kind: type, parameter: Parameter) -> Any:
+    text = str(value).strip()
+    if kind is bool:
+        truths = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+        if text.lower() not in truths:
+            raise LabError(f"{name} must be true or false, not {value!r}.")
+        return truths[text.lower()]
+    if kind is str:
+        if not isinstance(value, str | Path | int | float):
+            raise LabError(f"{name} must be one piece of text, not {value!r}.")
+        result: Any = text
+    else:
+        result = float(text) if re.fullmatch(r"[-+]?\d+(\.\d*)?([eE][-+]?\d+)?|\.\d+", text) else math.nan
+        enough = result > 0 if parameter.minimum is None else result >= parameter.minimum
+        if not enough or result > 2**53 or (kind is int and result % 1):
+            bound = "above zero" if parameter.minimum is None else f"of at least {parameter.minimum}"
+            raise LabError(f"{name} takes {'whole ' * (kind is int)}numbers {bound}, not {value!r}.")
+        result = kind(result)
+    if parameter.choices and result not in parameter.choices:
+        raise LabError(f"{name} must be one of {', '.join(map(str, parameter.choices))}, not {value!r}.")
+    return result
+
+
+def _from_yaml(name: str, text: str) -> Any:
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        raise LabError(f"{name} is not valid YAML: {getattr(error, 'problem', error)}.") from None

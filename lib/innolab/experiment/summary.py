@@ -1,0 +1,18 @@
+"""A plan's summary in words, the same when it is run and when it is replayed."""
+
+from typing import Any
+
+from innolab import progress
+
+
+def describe(name: str, summary: dict[str, Any]) -> str:
+    method = f"paired slices of {summary['slice_s'] * 1000:.0f} ms or more" if summary["slice_s"] else "each arm alone"
+    lines = [
+        f"{name}: {summary['arms']} arm{'s' * (summary['arms'] != 1)} × {summary['repeats']} "
+        f"repeat{'s' * (summary['repeats'] != 1)}, {method}; about {progress.duration(summary['seconds'])}, "
+        f"{progress.size(summary['memory_bytes'])} of memory, {progress.size(summary['disk_bytes'])} of disk",
+        *summary["notes"],
+    ]
+    reasons = [skip["reason"] for skip in summary["skipped"]]
+    lines += [f"{reasons.count(reason)} left out: {reason}" for reason in dict.fromkeys(reasons)]
+    return "\n  ".join(lines)

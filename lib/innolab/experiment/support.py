@@ -1,0 +1,40 @@
+"""Whether this host and that engine can run an arm at all."""
+
+import os
+import shutil
+from collections.abc import Callable
+
+from innolab.experiment.setup import Setup
+from innolab.load import binaries, sysbench
+from innolab.probes import host, perf
+from innolab.servers import dialect, engines
+
+TOOLS: dict[str, Callable[[], str | None]] = {
+    "sysbench": sysbench.missing,
+    "perf": perf.missing,
+    "strace": lambda: None if shutil.which("strace") else "strace is not installed (Debian: apt install strace)",
+}
+
+
+def obstacle(setup: Setup) -> str | None:
+    """Why the arm must be left out, or None. The engine is installed if it is not yet."""
+    if reason := engines.missing(setup.engine) or host.speculation_refused(setup.speculation):
+        return reason
+    if setup.transport == "tls" and setup.driver != "pymysql":
+        return "only the pymysql driver speaks TLS"
+    if setup.build and (reason := setup.build.missing()):
+        return reason
+    if not {*setup.server_cpus, *setup.client_cpus} <= os.sched_getaffinity(0):
+        return "this machine does not have the CPUs asked for"
+    engine = engines.resolve(setup.engine)
+    needs = [*setup.needs, *(["sysbench"] if setup.driver == "sysbench" else [])]
+    needs += {"socket": [], "tcp": ["tcp"], "tls": ["tcp", "tls"]}[setup.transport]
+    reasons = (TOOLS[need]() if need in TOOLS else dialect.lacks(engine, need) for need in needs)
+    if reason := next(filter(None, reasons), None):
+        return reason
+    dialect.translate(engine, setup.settings)  # a mistyped setting is an error, before any server starts
+    return None
+
+
+def best_driver() -> str:
+    return "pymysql" if binaries.missing("driver") else "native"

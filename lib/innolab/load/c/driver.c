@@ -1,0 +1,187 @@
+/* The native load driver: an event loop over logged-in sockets, with one statement in flight on each.
+ *
+ * Standard input brings the set-up (see native.py), then the length of each slice to run, in nanoseconds.
+ * Standard output answers in the lines that workers.py describes. Between slices the connections stay open. */
+#include <sys/prctl.h>
+#include <time.h>
+
+#include "io.h"
+#include "program.h"
+#include "reply.h"
+
+enum { SECOND = 1000000000, BUCKETS = 64 * 32, LOCK_WAIT_TIMEOUT = 1205, DEADLOCK = 1213 };
+
+static struct connection {
+    enum { IDLE, PREPARING, RUNNING, ABANDONING, RETRYING } state; /* the last two await the reply to ROLLBACK */
+    struct cursor cursor;
+    struct reply reply;
+    int64_t started;
+    uint8_t *packet;
+} *connections;
+
+static struct tally {
+    int64_t transactions, queries, errors, retries, max_ns, total_ns;
+    int64_t buckets[BUCKETS], by_code[1 << 16];
+} tally;
+
+static const struct io *io;
+static struct program program;
+static int count, idle_count, *idle;
+static int64_t *by_script, gap_ps, deadline; /* gap_ps: time between arrivals, or 0 for a closed loop */
+
+static int64_t now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * (int64_t)SECOND + time.tv_nsec;
+}
+
+static void send_packet(struct connection *c, size_t size) {
+    reply_begin(&c->reply, c->state == PREPARING);
+    io->send((int)(c - connections), c->packet, size);
+}
+
+static void rest(struct connection *c) {
+    c->state = IDLE;
+    idle[idle_count++] = (int)(c - connections);
+}
+
+static void begin(struct connection *c, int64_t started) {
+    c->state = RUNNING;
+    c->started = started;
+    program_choose(&c->cursor);
+    send_packet(c, program_next(&c->cursor, c->packet));
+}
+
+static void record(const struct connection *c, int64_t latency) {
+    int octave = 63 - __builtin_clzll((uint64_t)latency | 32); /* 32 buckets to each doubling */
+    tally.buckets[octave * 32 + (latency >> (octave - 5) & 31)]++;
+    tally.transactions++;
+    tally.total_ns += latency;
+    if (latency > tally.max_ns) tally.max_ns = latency;
+    by_script[c->cursor.script]++;
+}
+
+static void prepare_next(struct connection *c) {
+    if (c->cursor.step == program.prepared) rest(c);
+    else send_packet(c, command_packet(c->packet, COM_STMT_PREPARE, program.to_prepare[c->cursor.step]));
+}
+
+static void on_error(struct connection *c) {
+    int code = c->reply.error_code;
+    if (c->state != RUNNING) die("the server refused %s with error %d", c->state == PREPARING ? "to prepare a statement" : "ROLLBACK", code);
+    tally.errors++;
+    tally.by_code[code]++;
+    c->state = code == DEADLOCK || code == LOCK_WAIT_TIMEOUT ? RETRYING : ABANDONING;
+    send_packet(c, command_packet(c->packet, COM_QUERY, (struct text){8, "ROLLBACK"}));
+}
+
+static void deliver(int index, const uint8_t *data, size_t size) {
+    struct connection *c = connections + index;
+    enum reply_result result = c->state == IDLE ? REPLY_GARBAGE : reply_feed(&c->reply, data, size);
+    if (result == REPLY_MORE) return;
+    if (result == REPLY_GARBAGE) die("the server sent something that is no reply to the statement");
+    tally.queries++;
+    if (result == REPLY_ERROR) {
+        on_error(c);
+        return;
+    }
+    if (c->state == PREPARING) {
+        c->cursor.statement_ids[c->cursor.step++] = c->reply.statement_id;
+        prepare_next(c);
+        return;
+    }
+    if (c->state == RETRYING) {
+        tally.retries++;
+        program_retry(&c->cursor);
+        c->state = RUNNING;
+    }
+    if (c->state == RUNNING && (size = program_next(&c->cursor, c->packet))) {
+        send_packet(c, size);
+        return;
+    }
+    int64_t time = now();
+    if (c->state == RUNNING) record(c, time - c->started);
+    if (!gap_ps && time < deadline) begin(c, time);
+    else rest(c);
+}
+
+static void print_counts(const char *name, const int64_t *counts, int size) {
+    const char *comma = "";
+    printf(",\"%s\":{", name);
+    for (int i = 0; i < size; i++)
+        if (counts[i]) printf("%s\"%d\":%" PRId64, comma, i, counts[i]), comma = ",";
+    putchar('}');
+}
+
+static void report(int64_t elapsed, int64_t backlog) {
+    printf("done {\"elapsed_ns\":%" PRId64 ",\"transactions\":%" PRId64 ",\"queries\":%" PRId64 ",\"retries\":%" PRId64
+           ",\"backlog\":%" PRId64 ",\"max_ns\":%" PRId64 ",\"total_ns\":%" PRId64,
+           elapsed, tally.transactions, tally.queries, tally.retries, backlog, tally.max_ns, tally.total_ns);
+    print_counts("buckets", tally.buckets, BUCKETS);
+    print_counts("errors", tally.by_code, tally.errors ? 1 << 16 : 0);
+    print_counts("scripts", by_script, program.scripts);
+    puts("}");
+}
+
+static void run_slice(int64_t length) {
+    memset(&tally, 0, tally.errors ? sizeof tally : offsetof(struct tally, by_code));
+    memset(by_script, 0, (size_t)program.scripts * sizeof *by_script);
+    int64_t start = now(), time = start, tick = start + SECOND, arrived = 0;
+    int64_t arrivals = gap_ps ? (length * 1000 + gap_ps - 1) / gap_ps : 0;
+    deadline = start + length;
+    /* Late arrivals are still served, or a stall at the end would vanish from the percentiles; but not for ever. */
+    int64_t give_up = deadline + (length < 5ll * SECOND ? length : 5ll * SECOND);
+
+    while (!gap_ps && idle_count) begin(connections + idle[--idle_count], start);
+    for (;; time = now()) {
+        for (; tick <= time; tick += SECOND) printf("tick %" PRId64 " %" PRId64 "\n", tally.transactions, tally.queries);
+        int64_t wake = time < deadline && deadline < tick ? deadline : tick;
+        while (arrived < arrivals && idle_count && time < give_up) {
+            int64_t due = start + arrived * gap_ps / 1000;
+            if (due > time) {
+                if (due < wake) wake = due;
+                break;
+            }
+            begin(connections + idle[--idle_count], due); /* timed from when it was due, so the queue counts */
+            arrived++;
+        }
+        if (idle_count == count && time >= deadline) break;
+        io->wait(wake - time, deliver);
+    }
+    report(time - start, arrivals - arrived);
+}
+
+int main(void) {
+    setvbuf(stdout, NULL, _IOLBF, 1 << 16);
+    prctl(PR_SET_TIMERSLACK, 1ul);
+    bool try_uring = read_number();
+    gap_ps = read_number();
+    program = program_read();
+    count = (int)read_number();
+    int *fds = allocate((size_t)count, sizeof *fds);
+    connections = allocate((size_t)count, sizeof *connections);
+    idle = allocate((size_t)count, sizeof *idle);
+    by_script = allocate((size_t)program.scripts, sizeof *by_script);
+    for (int i = 0; i < count; i++) {
+        struct cursor *cursor = &connections[i].cursor;
+        fds[i] = (int)read_number();
+        cursor->random = (uint64_t)read_number();
+        cursor->variables = allocate((size_t)program.variables, sizeof *cursor->variables);
+        cursor->variables[0] = read_number(); /* :client_id */
+        cursor->statement_ids = allocate((size_t)program.prepared, sizeof *cursor->statement_ids);
+        cursor->bound = allocate((size_t)program.prepared, sizeof *cursor->bound);
+        connections[i].packet = allocate(program.longest_packet, 1);
+    }
+    io = try_uring && io_uring.open(fds, count) ? &io_uring : &io_epoll;
+    if (io == &io_epoll) io->open(fds, count);
+
+    for (int started = 0; idle_count < count; io->wait(idle_count < count ? SECOND : 0, deliver))
+        for (; started < count && started - idle_count < 64; started++) { /* a few at a time, to spare the scheduler */
+            connections[started].state = PREPARING;
+            prepare_next(connections + started);
+        }
+    printf("ready %s\n", io->name);
+
+    for (int64_t length; scanf("%" SCNd64, &length) == 1;) run_slice(length);
+    return 0;
+}

@@ -1,0 +1,12 @@
+"""The drivers by name."""
+
+from collections.abc import Callable
+
+from innolab.load import native, python, sysbench
+from innolab.load.interface import Driver, Job
+
+DRIVERS: dict[str, Callable[[Job], Driver]] = {
+    "native": native.open_driver,
+    "sysbench": sysbench.Sysbench,
+    "pymysql": python.open_driver,
+}

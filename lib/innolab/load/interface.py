@@ -1,0 +1,63 @@
+"""What a driver is given and what it gives back."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from innolab.processes import Placement
+from innolab.servers.address import Address
+from innolab.workloads.script import Script
+
+
+@dataclass(frozen=True)
+class Job:
+    address: Address
+    scripts: tuple[Script, ...]
+    threads: int
+    seed: int = 1
+    prepared: bool = True
+    rate: float | None = None  # transactions a second over all connections; None is a closed loop
+    session: tuple[str, ...] = ()  # SQL that each connection runs first
+    processes: int = 1
+    placement: Placement = Placement()
+    io: str = "io_uring"  # the native driver's first choice; it falls back to "epoll"
+    sysbench: tuple[str, ...] = ()  # sysbench's own script for this workload, then its options
+
+
+@dataclass
+class Slice:
+    """What happened in one stretch of load, or in several added together."""
+
+    seconds: float = 0
+    transactions: int = 0
+    queries: int = 0
+    retries: int = 0
+    backlog: int = 0  # transactions that were due at a fixed rate and never started
+    max_ms: float = 0
+    total_ms: float = 0
+    latency: Counter[float] = field(default_factory=Counter)  # by the bucket's upper edge in ms
+    errors: Counter[str] = field(default_factory=Counter)  # by the server's error code
+    scripts: Counter[str] = field(default_factory=Counter)
+    ticks: list[tuple[int, int]] = field(default_factory=list)  # transactions and queries in each whole second
+
+    def add(self, other: "Slice") -> None:
+        for name in ("seconds", "transactions", "queries", "retries", "backlog", "total_ms"):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        self.max_ms = max(self.max_ms, other.max_ms)
+        self.latency.update(other.latency)
+        self.errors.update(other.errors)
+        self.scripts.update(other.scripts)
+
+
+class Driver(Protocol):
+    pids: list[int]
+    io: str | None
+
+    def start(self, seconds: float, edge: Callable[[], None]) -> None:
+        """Begin a slice. `edge` is called as the load begins and again as it ends, to read CPU clocks."""
+
+    def wait(self, timeout: float) -> Slice | None:
+        """The finished slice, or None if it is still running after `timeout` seconds."""
+
+    def close(self) -> None: ...

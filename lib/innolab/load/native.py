@@ -1,0 +1,85 @@
+"""The native driver's front: PyMySQL logs in, and the C program takes over the sockets."""
+
+import random
+from collections.abc import Iterator
+from contextlib import ExitStack
+
+from innolab.load.binaries import binary
+from innolab.load.interface import Job
+from innolab.load.workers import Workers
+from innolab.workloads.expression import Expression
+from innolab.workloads.script import Assignment, Statement, Variable
+
+# The numbering matches c/program.c.
+_OPERATIONS = ["constant", "variable", "+", "-", "*", "/", "%", "|", "random", "random_zipfian"]
+_LITERAL, _INTEGER, _STRING = range(3)
+_SET, _QUERY, _EXECUTE = range(3)
+
+_Token = int | str
+
+
+def open_driver(job: Job) -> Workers:
+    return Workers(job, _launch)
+
+
+def _launch(workers: Workers, clients: range) -> None:
+    job = workers.job
+    gap_ps = round(1e12 * job.threads / len(clients) / job.rate) if job.rate else 0
+    tokens: list[_Token] = [job.io == "io_uring", gap_ps, *_Encoder(job).program(), len(clients)]
+    with ExitStack() as ours:  # the worker gets its own copy of each socket
+        fds = []
+        for client in clients:
+            fds.append(ours.enter_context(job.address.socket_after_login(job.session)).fileno())
+            tokens += [fds[-1], random.Random(f"{job.seed}/{client}").getrandbits(63), client]
+        setup = [b"%d" % t if isinstance(t, int) else b"%d %s" % (len(t.encode()), t.encode()) for t in tokens]
+        workers.spawn([str(binary("driver"))], b" ".join(setup) + b"\n", fds)
+
+
+class _Encoder:
+    """Scripts as the flat list of numbers and strings that program_read() expects."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.slots = {"client_id": 0}
+        self.prepared: list[str] = []
+        self.first_variant: dict[tuple[str, ...], int] = {}
+
+    def program(self) -> list[_Token]:
+        body: list[_Token] = []
+        for script in self.job.scripts:
+            body += [script.weight, len(script.steps)]
+            for step in script.steps:
+                if isinstance(step, Assignment):
+                    body += [_SET, self.slot(step.name), *self.expression(step.expression)]
+                else:
+                    body += self.statement(step)
+        return [len(self.slots), len(self.prepared), *self.prepared, len(self.job.scripts), *body]
+
+    def slot(self, name: str) -> int:
+        return self.slots.setdefault(name, len(self.slots))
+
+    def expression(self, expression: Expression) -> Iterator[int]:
+        yield _OPERATIONS.index(expression.operation)
+        yield self.slot(expression.name) if expression.name else expression.value
+        for operand in expression.operands:
+            yield from self.expression(operand)
+
+    def statement(self, statement: Statement) -> Iterator[_Token]:
+        parts = list(statement.parts)
+        if self.job.prepared and (variants := statement.variants()):
+            if variants not in self.first_variant:
+                self.first_variant[variants] = len(self.prepared)
+                self.prepared += variants
+            first, selector = self.first_variant[variants], statement.selector()
+            parts = list(statement.parameters())
+            yield from (_EXECUTE, self.slot(selector.name), first - selector.values[0]) if selector else (
+                _EXECUTE, -1, first
+            )
+        else:
+            yield from (_QUERY, -1, 0)
+        yield len(parts)
+        for part in parts:
+            if not isinstance(part, Variable):
+                yield from (_LITERAL, 0, part)
+            else:
+                yield from (_INTEGER if part.template is None else _STRING, self.slot(part.name), part.template or "")

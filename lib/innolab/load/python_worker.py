@@ -1,0 +1,127 @@
+"""The readable twin of c/driver.c: one thread for each connection, and text queries through PyMySQL."""
+
+import json
+import os
+import pickle
+import random
+import sys
+import threading
+from collections import Counter
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from time import monotonic_ns, sleep
+
+import pymysql
+
+from innolab.errors import LabError
+from innolab.load.interface import Job
+
+SECOND = 10**9
+RETRIED = (1205, 1213)  # lock wait timeout, deadlock
+
+
+class Tally:
+    """The schedule and the counts of one slice, shared by all threads."""
+
+    def __init__(self, length_ns: int, rate: float | None) -> None:
+        self.lock = threading.Lock()
+        self.start = monotonic_ns()
+        self.deadline = self.start + length_ns
+        self.give_up = self.deadline + min(length_ns, 5 * SECOND)
+        self.arrivals = (self.start + round(i * SECOND / rate) for i in range(round(length_ns * rate / SECOND))) if rate else None
+        self.totals = dict.fromkeys(("transactions", "queries", "retries", "max_ns", "total_ns"), 0)
+        self.counts: dict[str, Counter[int]] = {name: Counter() for name in ("buckets", "errors", "scripts")}
+
+    def next_start(self) -> int | None:
+        """When the next transaction counts as started: now in a closed loop, else when it is due."""
+        now = monotonic_ns()
+        if self.arrivals is None:
+            return now if now < self.deadline else None
+        with self.lock:
+            due = next(self.arrivals, None) if now < self.give_up else None
+        if due is not None and due > now:
+            sleep((due - now) / SECOND)
+        return due
+
+    def record(self, script: int, queries: int, errors: list[int], latency_ns: int | None) -> None:
+        with self.lock:
+            self.totals["queries"] += queries
+            self.totals["retries"] += sum(code in RETRIED for code in errors)
+            self.counts["errors"].update(errors)
+            if latency_ns is not None:
+                octave = (latency_ns | 32).bit_length() - 1
+                self.counts["buckets"][octave * 32 + (latency_ns >> (octave - 5) & 31)] += 1
+                self.counts["scripts"][script] += 1
+                self.totals["transactions"] += 1
+                self.totals["total_ns"] += latency_ns
+                self.totals["max_ns"] = max(self.totals["max_ns"], latency_ns)
+
+
+class Client:
+    def __init__(self, job: Job, client_id: int) -> None:
+        self.scripts, self.client_id = job.scripts, client_id
+        self.weights = [script.weight for script in job.scripts]
+        self.random = random.Random(f"{job.seed}/{client_id}")
+        self.cursor = job.address.connect(job.session).cursor()
+
+    def run(self, tally: Tally) -> None:
+        while (started := tally.next_start()) is not None:
+            (index,) = self.random.choices(range(len(self.scripts)), self.weights)
+            statements = [sql for _, sql in self.scripts[index].render(self.random, self.client_id)]
+            self.queries = 0
+            errors = []
+            while code := self.attempt(statements):
+                errors.append(code)
+                if code not in RETRIED:
+                    break
+            tally.record(index, self.queries, errors, None if code else monotonic_ns() - started)
+
+    def attempt(self, statements: list[str]) -> int | None:
+        """Run one transaction. After an SQL error, roll it back and return the error's code."""
+        try:
+            for sql in statements:
+                self.queries += 1
+                self.cursor.execute(sql)
+                while self.cursor.nextset():
+                    pass
+        except pymysql.DatabaseError as error:
+            self.queries += 1
+            self.cursor.execute("ROLLBACK")  # raises in turn if the connection is gone
+            return int(error.args[0])
+        return None
+
+
+def run_slice(pool: ThreadPoolExecutor, clients: list[Client], tally: Tally) -> None:
+    running: set[Future[None]] = {pool.submit(client.run, tally) for client in clients}
+    tick = tally.start + SECOND
+    while running or monotonic_ns() < tally.deadline:
+        if running:
+            finished, running = wait(running, max(0, tick - monotonic_ns()) / SECOND, "FIRST_EXCEPTION")
+            for future in finished:
+                future.result()
+        else:
+            sleep(max(0, min(tick, tally.deadline) - monotonic_ns()) / SECOND)
+        while tick <= monotonic_ns():
+            print("tick", tally.totals["transactions"], tally.totals["queries"], flush=True)
+            tick += SECOND
+    ending = {"elapsed_ns": monotonic_ns() - tally.start, "backlog": sum(1 for _ in tally.arrivals or ())}
+    print("done", json.dumps(tally.totals | tally.counts | ending), flush=True)
+
+
+def main() -> None:
+    job, client_ids = pickle.load(sys.stdin.buffer)
+    rate = job.rate and job.rate * len(client_ids) / job.threads
+    try:
+        clients = [Client(job, client_id) for client_id in client_ids]
+        pool = ThreadPoolExecutor(len(clients))
+        print("ready", flush=True)
+        for line in sys.stdin.buffer:
+            run_slice(pool, clients, Tally(int(line), rate))
+    except pymysql.Error as error:
+        print(f"fatal the connection to the server was lost ({error})", flush=True)
+    except (LabError, ArithmeticError, ValueError, RuntimeError) as error:
+        print(f"fatal {error}", flush=True)
+    os._exit(0)  # without waiting for threads that a dead server has left hanging
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,109 @@
+"""sysbench as a driver. It cannot pause, so each slice is a new process and lasts whole seconds."""
+
+import shutil
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from subprocess import PIPE, STDOUT, Popen
+
+import pandas as pd
+
+from innolab import processes
+from innolab.errors import TrialFailed
+from innolab.load import lua
+from innolab.load.interface import Job, Slice
+from innolab.results.logs.sysbench import parse
+
+
+class Sysbench:
+    io: str | None = None
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.pids: list[int] = []
+        self._process: Popen[bytes] | None = None
+        self._output = processes.Lines()
+        self._slices = 0
+
+    def start(self, seconds: float, edge: Callable[[], None]) -> None:
+        self._seconds, self._edge = max(1, round(seconds)), edge
+        self._log: list[str] = []
+        self._finished_at: list[float] = []
+        self._slices += 1
+        # The options go in a private file, because a password on the command line is visible to every user.
+        with tempfile.TemporaryDirectory(prefix="innolab-") as folder:
+            script, config = Path(folder, "workload.lua"), Path(folder, "options")
+            script.write_text(lua.source(self.job), encoding="utf-8")
+            config.write_text("[general]\n" + "".join(f"{k}={v}\n" for k, v in self._options().items()))
+            command = ["sysbench", f"--config-file={config}", str(script), *self.job.sysbench[1:], "run"]
+            self._process = processes.spawn(command, self.job.placement, stdout=PIPE, stderr=STDOUT)
+            self.pids = [self._process.pid]
+            self._output.follow(self._process)
+            deadline = time.monotonic() + processes.patience() + self.job.threads / 20
+            while "Threads started!" not in self._log[-1:]:
+                if not (item := self._output.next(deadline)) or item[1] is None:
+                    raise self._failure()
+                self._log.append(item[1])
+        edge()
+
+    def wait(self, timeout: float) -> Slice | None:
+        deadline = time.monotonic() + timeout
+        while item := self._output.next(deadline):
+            if (line := item[1]) is None:
+                return self._result()
+            if line.startswith(lua.FINISHED):
+                self._finished_at.append(float(line.split()[1]))
+                if len(self._finished_at) == self.job.threads:
+                    self._edge()
+            else:
+                self._log.append(line)
+        return None
+
+    def close(self) -> None:
+        self._output.close()
+        if self._process:
+            processes.kill(self._process)
+
+    def _options(self) -> dict[str, object]:
+        job, address = self.job, self.job.address
+        where = {"mysql-socket": address.socket} if address.socket else {"mysql-host": address.host, "mysql-port": address.port}
+        return {
+            **where,
+            **{"mysql-user": address.user, "mysql-db": address.database, "db-driver": "mysql"},
+            **({"mysql-password": address.password} if address.password else {}),
+            "db-ps-mode": "auto" if job.prepared else "disable",
+            **{"threads": job.threads, "time": self._seconds, "rate": round(job.rate or 0)},
+            **{"rand-type": "uniform", "rand-seed": (job.seed + self._slices) % 2**31 or 1},
+            **{"report-interval": int(self._seconds > 1), "histogram": "on"},
+        }
+
+    def _result(self) -> Slice:
+        assert self._process
+        failed = self._process.wait() or len(self._finished_at) < self.job.threads
+        processes.kill(self._process)
+        if failed:
+            raise self._failure()
+        (run,) = parse(self._log)
+        trial, latency, intervals = run.trial, pd.DataFrame(run.latency), pd.DataFrame(run.intervals)
+        transactions = int(trial["transactions"])
+        return Slice(
+            seconds=self._seconds + max(self._finished_at) - min(self._finished_at),
+            transactions=transactions,
+            queries=int(trial["queries"]),
+            max_ms=trial["max_ms"],
+            total_ms=float((latency["upper_ms"] * latency["count"]).sum()) if transactions else 0,
+            latency=Counter(latency.groupby("upper_ms")["count"].sum().to_dict() if transactions else {}),
+            errors=+Counter({"ignored_by_sysbench": int(trial["errors"])}),
+            scripts=Counter({self.job.scripts[0].name: transactions} if len(self.job.scripts) == 1 else {}),
+            ticks=[(round(row["tps"]), round(row["qps"])) for row in intervals.to_dict("records")][: self._seconds],
+        )
+
+    def _failure(self) -> TrialFailed:
+        fatal = [line for line in self._log if line.startswith(("FATAL", "PANIC"))] or self._log[-1:]
+        return TrialFailed(f"sysbench stopped: {' '.join(fatal[:2]) or 'it printed nothing'}")
+
+
+def missing() -> str | None:
+    return None if shutil.which("sysbench") else "sysbench is not installed (Debian: apt install sysbench)"

@@ -1,0 +1,50 @@
+"""One sample of a live server's counters."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from innolab.errors import LabError, TrialFailed
+from innolab.probes import disk, status
+from innolab.servers import dialect
+
+if TYPE_CHECKING:
+    from innolab.servers.server import Server
+
+_LIMITS = {"log_max_modified_age_async": "async_limit_bytes", "log_max_modified_age_sync": "sync_limit_bytes"}
+_WANTED = ", ".join(f"'{name}'" for name in status.VARIABLES)
+
+
+def sample(server: "Server") -> dict[str, float]:
+    metrics = status.from_status(dict(server._control._rows(f"SHOW GLOBAL STATUS WHERE Variable_name IN ({_WANTED})")))
+    for row in _if_allowed(server, "SHOW ENGINE INNODB STATUS"):
+        metrics = status.from_monitor(row[-1]) | metrics
+    metrics = (dialect.checkpoint_limits(server._engine, server._variables) or _reported_limits(server)) | metrics
+    if server._datadir:
+        metrics |= disk.counters(server._datadir)
+        with suppress(FileNotFoundError):  # a table was dropped as we looked
+            metrics["data_size_bytes"] = sum(file.stat().st_size for file in server._datadir.glob("*/*.ibd"))
+    return metrics
+
+
+def open_transactions(server: "Server") -> int | None:
+    rows = _if_allowed(server, "SELECT COUNT(*) FROM information_schema.innodb_trx")
+    return int(rows[0][0]) if rows else None
+
+
+def _reported_limits(server: "Server") -> dict[str, float]:
+    query = f"SELECT name, count FROM information_schema.innodb_metrics WHERE name IN {tuple(_LIMITS)}"
+    limits = {_LIMITS[name]: float(count) for name, count in _if_allowed(server, query) if count}
+    if not limits and server._datadir:  # our own sandbox, where these two monitors are still off
+        server._control._rows("SET GLOBAL innodb_monitor_enable = 'log_max_modified_age_%'")
+        limits = {_LIMITS[name]: float(count) for name, count in _if_allowed(server, query) if count}
+    return limits
+
+
+def _if_allowed(server: "Server", sql: str) -> list[tuple]:
+    """No rows where the account lacks the privilege."""
+    try:
+        return server._control._rows(sql)
+    except TrialFailed:
+        raise
+    except LabError:
+        return []

@@ -1,0 +1,36 @@
+"""Mutex and lock waits, from performance_schema."""
+
+from collections.abc import Generator
+
+import pandas as pd
+
+from innolab.errors import LabError
+from innolab.servers.server import Server
+
+_WANTED = "({0} LIKE 'wait/synch/%' AND {0} NOT LIKE 'wait/synch/cond/%' OR {0} LIKE 'wait/lock/metadata/%')"
+
+# InnoDB creates its mutexes at start-up, and only those whose instrument is on by then can be watched.
+WAIT_SETTINGS = {"performance_schema": True, "performance_schema_instrument": "wait/synch/%=ON"}
+
+
+def mutex_waits(server: Server) -> Generator[None, None, dict[str, pd.DataFrame]]:
+    """A probe that stores waits.csv: `lock`, `kind`, `acquisitions` and `wait_s`. The server needs WAIT_SETTINGS."""
+    if server._variables.get("performance_schema") != "ON":
+        raise LabError("mutex_waits needs performance_schema. Add innolab.WAIT_SETTINGS to the arm's settings.")
+    instruments = "UPDATE performance_schema.setup_instruments SET enabled = 'YES', timed = 'YES'"
+    server.sql(f"{instruments} WHERE {_WANTED.format('name')}")
+    before = _totals(server)
+    yield
+    waits = (_totals(server) - before).query("acquisitions > 0").reset_index()
+    parts = waits.pop("event_name").str.split("/")
+    waits.insert(0, "kind", parts.str[2])
+    waits.insert(0, "lock", parts.str[3:].str.join("/"))
+    return {"waits": waits.astype({"acquisitions": int}).round(7)}
+
+
+def _totals(server: Server) -> pd.DataFrame:
+    totals = server.sql(
+        "SELECT event_name AS event_name, count_star AS acquisitions, sum_timer_wait / 1e12 AS wait_s "
+        f"FROM performance_schema.events_waits_summary_global_by_event_name WHERE {_WANTED.format('event_name')}"
+    )
+    return totals.groupby("event_name").sum().astype(float)

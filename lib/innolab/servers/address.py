@@ -1,0 +1,71 @@
+"""How to reach a server and log in."""
+
+import functools
+import ssl
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from socket import socket as Socket
+from typing import Any
+
+import pymysql
+import sqlalchemy
+
+from innolab import processes
+from innolab.errors import LabError
+
+
+@dataclass(frozen=True)
+class Address:
+    user: str
+    password: str = field(default="", repr=False)
+    socket: str | None = None
+    host: str = "127.0.0.1"
+    port: int = 3306
+    database: str | None = None
+    tls: bool = False
+    tls_ca: str | None = None  # the certificate to verify the server against; without it, encryption alone
+
+    def connect(self, session: Sequence[str] = ()) -> pymysql.Connection:
+        """A connection for load, in autocommit, that has run the `session` statements."""
+        try:
+            connection = pymysql.connect(
+                user=self.user, password=self.password, database=self.database, **self._options(None)
+            )
+            for sql in session:
+                connection.query(sql)
+        except pymysql.Error as error:
+            raise LabError(f"Cannot set up a connection for load: {error.args[-1]}.") from None
+        return connection
+
+    def socket_after_login(self, session: Sequence[str] = ()) -> Socket:
+        """A logged-in socket that PyMySQL has let go of."""
+        connection: Any = self.connect(session)
+        taken = Socket(fileno=connection._sock.detach())
+        connection._force_close()
+        return taken
+
+    def engine(self, timeout: float | None) -> sqlalchemy.Engine:
+        """For control and sampling. Autocommit keeps a sampler from holding a read view."""
+        url = sqlalchemy.URL.create("mysql+pymysql", self.user, self.password, database=self.database)
+        return sqlalchemy.create_engine(
+            url,
+            connect_args=self._options(timeout),
+            isolation_level="AUTOCOMMIT",
+            poolclass=sqlalchemy.NullPool,
+            execution_options={"no_parameters": True},
+        )
+
+    def _options(self, timeout: float | None) -> dict[str, Any]:
+        where = {"unix_socket": self.socket} if self.socket else {"host": self.host, "port": self.port}
+        # Left to itself, PyMySQL prefers TLS and builds a context for every connection, which takes milliseconds.
+        security = {"ssl": _tls_context(self.tls_ca)} if self.tls else {"ssl_disabled": True}
+        return {**where, **security, "autocommit": True, "read_timeout": timeout or processes.patience()}
+
+
+@functools.cache
+def _tls_context(ca: str | None) -> ssl.SSLContext:
+    if ca:
+        return ssl.create_default_context(cafile=ca)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context

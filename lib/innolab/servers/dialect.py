@@ -1,0 +1,150 @@
+"""Every difference between engines that a study has to care about. Studies use MySQL 8.4's names."""
+
+import difflib
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from innolab.errors import LabError
+from innolab.servers.engines import Engine
+
+Settings = dict[str, Any]
+
+# feature: the first MySQL and MariaDB versions that have it
+_FEATURES = {
+    "read_only_transactions": ((5, 6, 5), (10, 0)),
+    "innodb_metrics": ((5, 6), (10, 0)),
+    "initialize": ((5, 7, 6), (999,)),  # the older ones bootstrap from SQL files
+    "tls": ((5, 7, 28), (10, 4)),  # earlier builds speak only TLS versions that clients now refuse
+    "tcp": ((5, 5, 24), (5, 5, 23)),  # before these, a wrong password could log in (CVE-2012-2122)
+    "recreates_redo": ((5, 0), (999,)),  # starts without redo files after a clean stop
+}
+_WHY_LACKING = {"tcp": "is kept off TCP, because it may accept a wrong password (CVE-2012-2122)"}
+
+# Settings that only some engines have. The others go without them, and the manifest says so.
+_OPTIONAL = {
+    *("innodb_additional_mem_pool_size", "innodb_buffer_pool_instances", "innodb_checksums", "innodb_flush_neighbors"),
+    *("innodb_flush_sync", "innodb_io_capacity_max", "innodb_monitor_enable", "innodb_stats_persistent"),
+    *("innodb_support_xa", "innodb_thread_concurrency", "innodb_buffer_pool_load_at_startup", "mysqlx"),
+    *("innodb_buffer_pool_dump_at_shutdown", "performance_schema_instrument", "query_cache_size", "query_cache_type"),
+    *("table_open_cache_instances", "innodb_random_read_ahead", "innodb_max_dirty_pages_pct_lwm"),
+}
+
+
+def _redo_capacity(engine: Engine, value: Any) -> Settings:
+    if "innodb_redo_log_capacity" in engine.options:
+        return {"innodb_redo_log_capacity": value}
+    megabytes = size(value) >> 20
+    if engine.since((999,), mariadb=(10, 5)):
+        return {"innodb_log_file_size": megabytes << 20}
+    files = 3 if megabytes % 3 == 0 and megabytes > 2048 else 2
+    return {"innodb_log_file_size": megabytes // files << 20, "innodb_log_files_in_group": files}
+
+
+def _checksums(engine: Engine, value: Any) -> Settings:
+    if "innodb_checksums" in engine.options or engine.flavor == "mariadb":
+        return {"innodb_checksums": value}
+    return {"innodb_checksum_algorithm": "crc32" if _normal(value) else "none"}
+
+
+def _adaptive_flushing(engine: Engine, value: Any) -> Settings:
+    # MariaDB's page cleaner sleeps until this low-water mark is passed, and 0 turns the mark off.
+    wake = {"innodb_max_dirty_pages_pct_lwm": 0.1} if engine.since((999,), (10, 5)) and _normal(value) else {}
+    return {"innodb_adaptive_flushing": value, **wake}
+
+
+_TRANSLATIONS: dict[str, Callable[[Engine, Any], Settings]] = {
+    "innodb_redo_log_capacity": _redo_capacity,
+    "innodb_checksums": _checksums,
+    "innodb_adaptive_flushing": _adaptive_flushing,
+    "log_bin": lambda engine, value: {"log_bin": bool(_normal(value))} | ({"server_id": 1} if _normal(value) else {}),
+}
+_VARIABLE_ALIASES = {"transaction_isolation": "tx_isolation"}
+_NOT_READ_BACK = {"innodb_monitor_enable", "open_files_limit", "sql_mode", "optimizer_switch"}
+
+# Settings that are fixed when a data directory is made.
+AT_INITIALIZE = {"innodb_page_size", "lower_case_table_names", "character_set_server", "collation_server"}
+REDO_FILES = ("ib_logfile*", "#innodb_redo/*")
+
+
+def lacks(engine: Engine, need: str) -> str | None:
+    """Why the engine cannot offer a feature or a setting, or None if it can."""
+    if engine.since(*_FEATURES[need]) if need in _FEATURES else need in engine.options:
+        return None
+    return f"{engine.name} {_WHY_LACKING.get(need, f'lacks {need}')}"
+
+
+def translate(engine: Engine, settings: Mapping[str, Any]) -> tuple[Settings, list[str]]:
+    """The settings in this engine's words, and the names of those that it lacks."""
+    native: Settings = {}
+    for name, value in settings.items():
+        name = name.replace("-", "_")
+        native |= _TRANSLATIONS[name](engine, value) if name in _TRANSLATIONS else {name: value}
+    lacking = [name for name in native if name not in engine.options]
+    for name in lacking:
+        if name not in _OPTIONAL:
+            close = difflib.get_close_matches(name, engine.options, 1)
+            raise LabError(f"{engine.name} has no setting {name}.{f' Did you mean {close[0]}?' if close else ''}")
+    return {name: value for name, value in native.items() if name not in lacking}, lacking
+
+
+def arguments(native: Mapping[str, Any]) -> list[str]:
+    """None stands for a bare flag, and a list for an option that is repeated."""
+
+    def argument(name: str, value: Any) -> str:
+        if name == "log_bin":
+            return "--log-bin=binlog" if value else "--skip-log-bin"
+        option = f"--{name.replace('_', '-')}"
+        return option if value is None else f"{option}={int(value) if isinstance(value, bool) else value}"
+
+    return [argument(name, one) for name, value in native.items() for one in (value if isinstance(value, list) else [value])]
+
+
+def effective(native: Mapping[str, Any], variables: Mapping[str, str]) -> dict[str, str]:
+    """What the running server says of each setting that it shows."""
+    names = {name: name if name in variables else _VARIABLE_ALIASES.get(name, "") for name in native}
+    return {name: variables[shown] for name, shown in names.items() if shown in variables}
+
+
+def mismatches(native: Mapping[str, Any], variables: Mapping[str, str]) -> list[str]:
+    def agrees(name: str, asked: Any, got: Any) -> bool:
+        if name == "innodb_buffer_pool_size":  # rounded up to a whole chunk in each instance
+            step = int(variables.get("innodb_buffer_pool_chunk_size", 0)) * int(variables.get("innodb_buffer_pool_instances", 1))
+            return bool(asked <= got <= asked + step)
+        return name in _NOT_READ_BACK or asked == got
+
+    return [
+        f"{name} is {got}, not {native[name]}"
+        for name, got in effective(native, variables).items()
+        if native[name] is not None and not agrees(name, _normal(native[name]), _normal(got))
+    ]
+
+
+def checkpoint_limits(engine: Engine, variables: Mapping[str, str]) -> dict[str, float]:
+    """The checkpoint ages at which MySQL 5.5 starts to flush in a hurry, which later engines report themselves.
+
+    The arithmetic is that of log_calc_max_ages() in storage/innobase/log/log0log.c.
+    """
+    if not lacks(engine, "innodb_metrics"):
+        return {}
+    capacity = (int(variables["innodb_log_file_size"]) - 2048) * int(variables["innodb_log_files_in_group"])
+    reserve = (4 * (10 + int(variables["innodb_thread_concurrency"])) + 8) * 16384
+    margin = capacity - capacity // 10 - reserve
+    margin -= margin // 10
+    return {"async_limit_bytes": margin - margin // 8, "sync_limit_bytes": margin - margin // 16}
+
+
+def size(value: Any) -> int:
+    """Bytes from a number or from text such as 512M."""
+    if not isinstance(number := _normal(value), int | float):
+        raise LabError(f"{value!r} is not a size. Write bytes, or a whole number with K, M or G.")
+    return int(number)
+
+
+def _normal(value: Any) -> float | str:
+    text = str(value).strip().upper()
+    if match := re.fullmatch(r"(\d+)([KMGT]?)", text):
+        return int(match[1]) << 10 * " KMGT".index(match[2] or " ")
+    if re.fullmatch(r"\d*\.\d+", text):
+        return float(text)
+    return {"ON": 1, "TRUE": 1, "YES": 1, "OFF": 0, "FALSE": 0, "NO": 0}.get(text, text)

@@ -1,0 +1,123 @@
+"""Engines by name or by path."""
+
+import difflib
+import functools
+import re
+import shutil
+import sys
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from innolab import paths, processes
+from innolab.errors import LabError
+from innolab.servers import install
+
+# name: its package on conda-forge, where it has one
+NAMED = {
+    "mysql-5.5": None,
+    "mysql-5.7": "mysql==5.7.20",
+    "mysql-8.0": "mysql-server=8.0",
+    "mysql-8.4": "mysql-server=8.4",
+    "mysql-9": "mysql-server=9",
+    "mariadb": None,
+}
+_EXACT = re.compile(r"mysql-(5\.7|[89]\.\d+)\.\d+")
+
+
+@dataclass(frozen=True)
+class Engine:
+    flavor: str  # mysql, percona or mariadb
+    version: tuple[int, ...]
+    binary: Path = Path()  # these two are empty for a server that the lab did not start
+    basedir: Path = Path()
+    options: frozenset[str] = field(default=frozenset(), repr=False)  # every option that it knows
+
+    @property
+    def name(self) -> str:
+        return f"{self.flavor}-{'.'.join(map(str, self.version))}"
+
+    @property
+    def series(self) -> str:
+        return self.name.rpartition(".")[0]
+
+    def since(self, mysql: tuple[int, ...], mariadb: tuple[int, ...] = (999,)) -> bool:
+        return self.version >= (mariadb if self.flavor == "mariadb" else mysql)
+
+    def shared_file(self, *names: str) -> Path | None:
+        folders = [self.basedir / "share" / sub for sub in ("", "mysql", "mariadb", "percona-server")]
+        folders = folders[::-1] if self.flavor == "mariadb" else folders
+        return next((folder / name for folder in folders for name in names if (folder / name).exists()), None)
+
+
+def is_name(spec: str) -> bool:
+    return spec in NAMED or bool(_EXACT.fullmatch(spec))
+
+
+def check(spec: str) -> None:
+    """Refuse what is neither an engine's name nor a file, without installing anything."""
+    if is_name(spec) or Path(spec).expanduser().is_file():
+        return
+    close = difflib.get_close_matches(spec, NAMED, 1, 0.8)
+    raise LabError(
+        f"Unknown engine {spec!r}.{f' Did you mean {close[0]}?' if close else ''} Choose from {', '.join(NAMED)}, "
+        "an exact version such as mysql-8.0.21, or the path of a mysqld or mariadbd."
+    )
+
+
+def missing(spec: str) -> str | None:
+    """Why a named engine cannot be had here. Only MariaDB comes from the system."""
+    if spec == "mariadb" and not installed(spec):
+        return "MariaDB is not installed (Debian: apt install mariadb-server-core)"
+    return None
+
+
+def installed(name: str) -> Path | None:
+    if name == "mariadb":
+        found = shutil.which("mariadbd") or shutil.which("mariadbd", path="/usr/sbin:/usr/libexec:/usr/local/sbin")
+        return Path(found) if found else None
+    ours = Path(sys.prefix, "bin/mysqld")
+    if list(Path(sys.prefix, "conda-meta").glob(f"mysql-server-{name.removeprefix('mysql-')}[.-]*.json")):
+        return ours
+    prefix = paths.cache() / "engines" / name
+    return prefix / "bin/mysqld" if install.complete(prefix) else None
+
+
+def resolve(spec: str) -> Engine:
+    """The engine, installed now if this is its first use."""
+    check(spec)
+    if not is_name(spec):
+        return _inspect(Path(spec).expanduser().resolve())
+    if problem := missing(spec):
+        raise LabError(f"{problem}.")
+    if not (binary := installed(spec)):
+        prefix = paths.cache() / "engines" / spec
+        if spec == "mysql-5.5":
+            install.mysql_5_5(prefix)
+        else:
+            package = "mysql" if spec.startswith("mysql-5.7") else "mysql-server"
+            install.from_conda_forge(prefix, NAMED.get(spec) or f"{package}=={spec.removeprefix('mysql-')}")
+        binary = prefix / "bin/mysqld"
+    return _inspect(binary)
+
+
+def identify(banner: str) -> tuple[str, tuple[int, ...]] | None:
+    """Flavor and version from the server's own description of itself."""
+    if not (match := re.search(r"(\d+)\.(\d+)\.(\d+)", banner)):
+        return None
+    flavor = next((name for name in ("mariadb", "percona") if name in banner.lower()), "mysql")
+    return flavor, tuple(map(int, match.groups()))
+
+
+@functools.cache
+def _inspect(binary: Path) -> Engine:
+    if not binary.name.startswith(("mysqld", "mariadbd")) or re.search(r"safe|multi|dump", binary.name):
+        raise LabError(f"{binary} is not a server. Name the mysqld or mariadbd binary itself.")
+    found = identify(processes.output([binary, "--no-defaults", "--version"]).partition(" Ver ")[2])
+    if not found:
+        raise LabError(f"{binary} does not report a MySQL or MariaDB version.")
+    with tempfile.TemporaryDirectory() as empty:
+        command = [str(binary), "--no-defaults", f"--datadir={empty}", "--verbose", "--help"]
+        text = processes.output(command, check=False)  # MySQL 5.5 prints it all, and fails for want of its tables
+    options = frozenset(name.replace("-", "_") for name in re.findall(r"^  (?:-\S, )?--([\w-]+)", text, re.MULTILINE))
+    return Engine(*found, binary, binary.parents[1], options)

@@ -1,0 +1,214 @@
+"""A private server on a data directory of its own. It reads no option file and dies with this process."""
+
+import os
+import re
+import secrets
+import shutil
+import signal
+import socket
+import time
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from subprocess import STDOUT, Popen
+from typing import Any
+
+from innolab import processes
+from innolab.errors import LabError, TrialFailed
+from innolab.processes import Placement
+from innolab.servers import dialect, tls
+from innolab.servers.address import Address
+from innolab.servers.engines import Engine
+from innolab.servers.server import DATABASE, Server, Session, SqlError
+
+RESERVED_FILES = 810  # mysqld lowers max_connections until this many descriptors are left for tables
+SPARE_CONNECTIONS = 20
+_ALWAYS_RECORDED = (
+    *("innodb_buffer_pool_size", "innodb_buffer_pool_instances", "innodb_flush_log_at_trx_commit", "innodb_doublewrite"),
+    *("innodb_flush_method", "innodb_io_capacity", "innodb_io_capacity_max", "innodb_adaptive_hash_index", "log_bin"),
+    *("innodb_max_dirty_pages_pct", "performance_schema", "character_set_server", "transaction_isolation"),
+)
+
+
+class WontStart(LabError):
+    """The server refused its settings, or runs with other ones."""
+
+
+class Sandbox(Server):
+    def __init__(
+        self,
+        engine: Engine,
+        folder: Path,
+        settings: Mapping[str, Any],
+        connections: int = 0,
+        transports: Collection[str] = (),
+        placement: Placement | None = None,
+        strict: bool = True,
+    ) -> None:
+        """`folder` comes from workspace.private_folder(), and holds the data directory in `data`."""
+        self._engine, self._folder, self._datadir = engine, folder, folder / "data"
+        self._placement, self._strict = placement or Placement(), strict
+        self._network = sorted(set(transports) - {"socket"})
+        self._root = Address("root", socket=str((folder / "run").resolve() / "s"))
+        self._password = secrets.token_hex(16)
+        self._process: Popen[bytes] | None = None
+        self._asked, self._lacking = dialect.translate(engine, settings)
+        self._room = dialect.translate(engine, _room_for(connections))[0]
+        for name in ("max_connections", "max_prepared_stmt_count"):
+            if name in self._asked and not strict:  # a baseline that was written for other load must not refuse ours
+                self._asked[name] = max(dialect.size(self._asked[name]), self._room[name])
+
+    def session(self) -> Session:
+        return Session(replace(self._root, database=DATABASE), timeout=7 * 86400)
+
+    def pause(self, seconds: float) -> None:
+        """Freeze the whole server for a while."""
+        assert self._process
+        self._process.send_signal(signal.SIGSTOP)
+        try:
+            time.sleep(seconds)
+        finally:
+            self._process.send_signal(signal.SIGCONT)
+
+    def restart(self, crash: bool = False) -> str:
+        """Stop it, cleanly or with kill -9, and start it on the same data. Returns the new start's error log."""
+        self._kill() if crash else self._shut_down()
+        self._launch()
+        self._await()
+        return self._log()
+
+    def _launch(self) -> None:
+        options = {**self._room, **self._asked, **isolation(self._engine, self._folder)}
+        options |= {"socket": self._root.socket, "skip_name_resolve": None}
+        if "mysqlx" in self._engine.options:
+            options["mysqlx"] = "OFF"
+        if self._network:
+            self._port = free_port()
+            options |= {"bind_address": "127.0.0.1", "port": self._port}
+            options |= tls.write_certificate(self._folder) if "tls" in self._network else {}
+        else:
+            options["skip_networking"] = None
+        Path(f"{self._root.socket}.lock").unlink(missing_ok=True)
+        with (self._folder / "error.log").open("wb") as log:
+            command = [self._engine.binary, "--no-defaults", *dialect.arguments(options)]
+            self._process = processes.spawn(command, self._placement, stdout=log, stderr=STDOUT, cwd=self._folder)
+        self.pid = self._process.pid
+
+    def _await(self) -> None:
+        """Wait until it answers, and read back what it was asked for."""
+        for attempts_left in (2, 1, 0):
+            if self._connect():
+                break
+            if not (attempts_left and "Address already in use" in self._log()):  # someone took the port meanwhile
+                raise WontStart(f"{self._engine.name} would not start. {self._telling_lines()}")
+            self._launch()
+        self._variables = dict(self._control._rows("SHOW GLOBAL VARIABLES"))
+        self._control._rows(f"CREATE DATABASE IF NOT EXISTS {DATABASE}")
+        self._control._rows(f"USE {DATABASE}")
+        needed = {name: self._room[name] for name in ("max_connections",) if name not in self._asked}
+        if wrong := dialect.mismatches(needed | (self._asked if self._strict else {}), self._variables):
+            raise WontStart(f"{self._engine.name} did not take its settings: {'; '.join(wrong)}. Ask for values it accepts.")
+        for transport in ("socket", *self._network):
+            self._create_account(transport)
+
+    def _connect(self) -> bool:
+        assert self._process
+        deadline = time.monotonic() + 20 * processes.patience()  # recovery and a large pool take their time
+        while self._process.poll() is None and time.monotonic() < deadline:
+            with socket.socket(socket.AF_UNIX) as knock:
+                listening = knock.connect_ex(str(self._root.socket)) == 0
+            if listening:
+                with suppress(TrialFailed):
+                    self._control = Session(self._root)
+                    return True
+            time.sleep(0.02)
+        return False
+
+    def _create_account(self, transport: str) -> None:
+        """Each transport has an account that can log in by no other."""
+        address = self._address(transport)
+        account = f"'{address.user}'@'{'localhost' if address.socket else address.host}'"
+        with suppress(SqlError):
+            self._control._rows(f"DROP USER {account}")
+        self._control._rows(f"CREATE USER {account}" + (f" IDENTIFIED BY '{address.password}'" if address.password else ""))
+        self._control._rows(f"GRANT ALL ON {DATABASE}.* TO {account}")
+        if address.tls:
+            self._control._rows(f"ALTER USER {account} REQUIRE SSL")
+        if address.password:
+            address.connect().close()  # fills the SHA-2 cache, without which sysbench would need TLS
+
+    def _address(self, transport: str) -> Address:
+        if transport == "socket":
+            return replace(self._root, user="lab_socket", database=DATABASE)
+        return Address(f"lab_{transport}", self._password, port=self._port, database=DATABASE, tls=transport == "tls")
+
+    def _shut_down(self) -> None:
+        assert self._process
+        self._control.close()
+        del self._control
+        self._process.terminate()
+        if self._process.wait():
+            raise LabError(f"{self._engine.name} did not stop cleanly. {self._telling_lines()}")
+
+    def _kill(self) -> None:
+        if self._process:
+            processes.kill(self._process)
+        if hasattr(self, "_control"):
+            self._control.close()
+            del self._control
+
+    def _facts(self) -> dict[str, Any]:
+        settings = dialect.effective(dict.fromkeys((*_ALWAYS_RECORDED, *self._room, *self._asked)), self._variables)
+        adjusted = dialect.mismatches(self._asked, self._variables)
+        return {**super()._facts(), "settings": settings, "lacking": self._lacking, "adjusted": adjusted}
+
+    def _last_words(self) -> str | None:
+        assert self._process
+        time.sleep(0.1)  # its sockets close a moment before it can be reaped
+        if (code := self._process.poll()) is None:
+            return None
+        ending = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
+        return f"the server {ending}. {'' if code == -signal.SIGKILL else self._telling_lines()}".strip(" .")
+
+    def _log(self) -> str:
+        text = (self._folder / "error.log").read_text(errors="replace")
+        return re.sub(rf"{re.escape(str(self._folder))}|{re.escape(str(self._root.socket))}", "SANDBOX", text)
+
+    def _telling_lines(self) -> str:
+        if shutil.disk_usage(self._folder).free < 2**24:
+            return "The disk that holds the cache is full: make room, or point INNOLAB_CACHE at a larger one."
+        lines = self._log().splitlines()
+        errors = [line for line in lines if re.search(r"error|fatal|signal|assert", line, re.I) and "Aborting" not in line]
+        return "Its error log says:\n  " + "\n  ".join(errors[:4] or lines[-4:])
+
+
+def isolation(engine: Engine, folder: Path) -> dict[str, Any]:
+    """The options that keep a server inside its folder."""
+    options = {"basedir": engine.basedir, "datadir": folder / "data", "tmpdir": folder, "pid_file": folder / "pid"}
+    messages = engine.shared_file("english/errmsg.sys")
+    return {
+        **options,
+        **({"lc_messages_dir": messages.parents[1]} if messages else {}),
+        **({"user": "root"} if os.geteuid() == 0 else {}),
+        "secure_file_priv": (folder / "run").resolve(),
+    }
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def _room_for(connections: int) -> dict[str, Any]:
+    """The limits that must rise together for many connections."""
+    connections, files = max(connections + SPARE_CONNECTIONS, 100), processes.raise_open_files()
+    return {
+        "max_connections": connections,
+        "back_log": min(connections, 4096),
+        "max_prepared_stmt_count": 1048576,
+        "table_open_cache": max(400, min(8000, (files - connections - 10) // 2)),
+        "open_files_limit": min(files, connections + 16100),
+        "innodb_file_per_table": True,
+    }

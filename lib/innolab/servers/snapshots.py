@@ -1,0 +1,154 @@
+"""Data directories that are loaded once, kept in the cache, and copied for each sandbox."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from innolab import paths, processes, progress
+from innolab.errors import LabError
+from innolab.servers import dialect, sandbox, workspace
+from innolab.servers.engines import Engine
+from innolab.servers.sandbox import Sandbox
+from innolab.servers.server import Session, SqlError
+from innolab.workloads.datasets import Dataset, fingerprint
+
+_INVENTORY = "inventory.json"
+_FOR_LOADING = {
+    "innodb_buffer_pool_size": "512M",
+    "innodb_redo_log_capacity": "256M",
+    "innodb_flush_log_at_trx_commit": 0,
+    "innodb_doublewrite": False,
+    "innodb_fast_shutdown": 0,  # purge and merge now, not during someone's trial
+    "innodb_buffer_pool_dump_at_shutdown": False,
+    "log_bin": False,
+    "max_allowed_packet": "256M",
+    "performance_schema": False,
+}
+
+
+@contextmanager
+def restored(engine: Engine, data: Dataset | None, settings: Mapping[str, Any], **options: Any) -> Iterator[Sandbox]:
+    """A sandbox on a fresh copy of the data. It has been launched; call _await() before using it."""
+    source = snapshot(engine, data, settings)
+    with workspace.private_folder() as folder:
+        server = Sandbox(engine, folder, settings, **options)
+        try:
+            shutil.copytree(source / "data", folder / "data")
+        except shutil.Error as error:
+            raise OSError(error.args[0][0][2].split(": '")[0]) from None
+        try:
+            server._launch()
+            yield server
+        finally:
+            server._kill()  # its data is thrown away, so a clean stop would only cost time
+
+
+def snapshot(engine: Engine, data: Dataset | None, settings: Mapping[str, Any]) -> Path:
+    fixed = {name: settings[name] for name in sorted(settings) if name in dialect.AT_INITIALIZE}
+    empty = f"{engine.name}/empty-{fingerprint(fixed)}"
+    if data is None:
+        return _cached(empty, lambda target: _initialize(engine, fixed, target))
+    name = f"{engine.name}/{data.name}-{fingerprint(fixed, data.fingerprint)}"
+    return _cached(name, lambda target: _build(engine, data, fixed, target))
+
+
+def load(session: Session, data: Dataset) -> None:
+    for number, part in enumerate(data.parts, 1):
+        progress.status(f"Loading {data.name}: part {number} of {len(data.parts)}")
+        for where, sql in part():
+            try:
+                session._rows(sql)
+            except SqlError as error:
+                raise LabError(f"{where}: {error}") from None
+    session._rows("COMMIT")
+    for table in tables(session):
+        session._rows(f"ANALYZE TABLE {table}")
+
+
+def tables(session: Session) -> list[str]:
+    rows = session._rows("SHOW FULL TABLES")
+    return [f"`{name.replace('`', '``')}`" for name, kind in rows if kind == "BASE TABLE"]
+
+
+def _cached(name: str, build: Callable[[Path], None]) -> Path:
+    target = paths.cache() / "datasets" / name
+    try:
+        if json.loads((target / _INVENTORY).read_text()) == _inventory(target):
+            return target
+    except (OSError, ValueError):
+        pass
+    if target.exists():
+        progress.note(f"The cached data set {name} is incomplete, so it is built again.")
+        shutil.rmtree(target)
+    target.mkdir(parents=True)
+    try:
+        build(target / "data")
+        (target / _INVENTORY).write_text(json.dumps(_inventory(target)))
+    except BaseException:
+        shutil.rmtree(target)
+        raise
+    return target
+
+
+def _inventory(target: Path) -> dict[str, int]:
+    return {str(path.relative_to(target)): path.stat().st_size for path in target.glob("data/**/*") if path.is_file()}
+
+
+def _build(engine: Engine, data: Dataset, fixed: Mapping[str, Any], target: Path) -> None:
+    with restored(engine, None, {**_FOR_LOADING, **fixed}) as server:
+        server._await()
+        with server.session() as session:
+            load(session, data)
+        _keep(server, target)
+
+
+def _initialize(engine: Engine, fixed: Mapping[str, Any], target: Path) -> None:
+    progress.status(f"Initialising a data directory for {engine.name}")
+    with workspace.private_folder() as folder, tempfile.TemporaryFile() as script:
+        (folder / "data").mkdir()
+        options = {**sandbox.isolation(engine, folder), **fixed}
+        if dialect.lacks(engine, "initialize"):
+            script.write(_bootstrap_sql(engine))
+            script.seek(0)
+            options |= {"bootstrap": None, "max_allowed_packet": "8M", "default_storage_engine": "MyISAM"}
+        else:
+            options["initialize_insecure"] = None
+        processes.output([engine.binary, "--no-defaults", *dialect.arguments(options)], stdin=script, cwd=folder)
+        _drop_redo(engine, folder / "data")
+        server = Sandbox(engine, folder, {**_FOR_LOADING, **fixed})
+        try:
+            server._launch()
+            server._await()
+            strangers = "SELECT user, host FROM mysql.user WHERE user = '' OR host <> 'localhost'"
+            for user, host in server._control._rows(strangers):
+                server._control._rows(f"DROP USER '{user}'@'{host}'")
+            _keep(server, target)
+        finally:
+            server._kill()
+
+
+def _bootstrap_sql(engine: Engine) -> bytes:
+    parts = ("system_tables", "performance_tables", "system_tables_data")
+    files = [engine.shared_file(f"mariadb_{part}.sql", f"mysql_{part}.sql") for part in parts]
+    if not files[0]:
+        raise LabError(f"{engine.binary} needs its release's share folder beside bin, with mysql_system_tables.sql.")
+    start = b"CREATE DATABASE IF NOT EXISTS mysql;\nUSE mysql;\nSET @auth_root_socket = NULL;\n"
+    return start + b"\n".join(file.read_bytes() for file in files if file)
+
+
+def _keep(server: Sandbox, target: Path) -> None:
+    server._shut_down()
+    _drop_redo(server._engine, server._folder / "data")
+    (server._folder / "data").rename(target)
+
+
+def _drop_redo(engine: Engine, datadir: Path) -> None:
+    """After a clean stop the redo log holds nothing. Without it a copy is smaller, and can start with any size."""
+    if not dialect.lacks(engine, "recreates_redo"):
+        for pattern in dialect.REDO_FILES:
+            for file in datadir.glob(pattern):
+                file.unlink()

@@ -1,0 +1,82 @@
+"""Data sets: what a server holds before the load begins."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from innolab.workloads import sqltext
+
+Statements = Iterable[tuple[str, str]]  # where a statement comes from, and its text
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    fingerprint: str  # of everything that decides the contents, which is the key in the cache
+    size_bytes: int  # an estimate, for the plan
+    constants: Mapping[str, int]  # available to scripts as :name
+    parts: Sequence[Callable[[], Statements]] = field(repr=False, compare=False)  # run in order; the unit of progress
+
+    def then(self, *sql: str) -> "Dataset":
+        """This data set after some more SQL, such as ALTER TABLE."""
+        more = partial(list, [(f"the statement {text[:60]!r}", text) for text in sql])
+        return Dataset(self.name, fingerprint(self.fingerprint, sql), self.size_bytes, self.constants, [*self.parts, more])
+
+
+def fingerprint(*things: object) -> str:
+    return hashlib.sha256(repr(things).encode()).hexdigest()[:12]
+
+
+def sbtest(tables: int = 8, rows: int = 10_000) -> Dataset:
+    """sysbench's tables sbtest1 to sbtestN. Scripts can use :tables and :rows."""
+    tables, rows = int(tables), int(rows)
+    parts = [partial(_sbtest_table, table, rows) for table in range(1, tables + 1)]
+    key = fingerprint(Path(__file__).read_bytes(), tables, rows)
+    return Dataset(f"sbtest-{tables}x{rows}", key, tables * rows * 240, {"tables": tables, "rows": rows}, parts)
+
+
+def sql_data(*files: str | Path) -> Dataset:
+    """The schema and data that SQL files create, such as a dump of one database."""
+    texts = {str(file): sqltext.read(Path(file).expanduser()) for file in files}
+    parts = [
+        partial(list, [(f"{file}, line {line}", sql) for line, sql in sqltext.statements(text, file)])
+        for file, text in texts.items()
+    ]
+    return Dataset("sql", fingerprint(*texts.values()), 2 * sum(map(len, texts.values())), {}, parts)
+
+
+def inserts(table: str, rows: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Rows, given as the text between their brackets, in statements that fit the smallest max_allowed_packet."""
+    batch, size = [], 0
+    for row in rows:
+        batch.append(row)
+        if (size := size + len(row) + 3) > 500_000:
+            yield table, f"INSERT INTO {table} VALUES ({'),('.join(batch)})"
+            batch, size = [], 0
+    if batch:
+        yield table, f"INSERT INTO {table} VALUES ({'),('.join(batch)})"
+
+
+def _sbtest_table(number: int, rows: int) -> Iterator[tuple[str, str]]:
+    table = f"sbtest{number}"
+    yield (
+        table,
+        f"CREATE TABLE {table} (id INTEGER NOT NULL AUTO_INCREMENT, k INTEGER DEFAULT '0' NOT NULL, "
+        "c CHAR(120) DEFAULT '' NOT NULL, pad CHAR(60) DEFAULT '' NOT NULL, PRIMARY KEY (id)) ENGINE = InnoDB",
+    )
+    yield from inserts(table, _sbtest_rows(np.random.default_rng(number), rows))
+    yield table, f"CREATE INDEX k_{number} ON {table} (k)"
+
+
+def _sbtest_rows(random: np.random.Generator, rows: int) -> Iterator[str]:
+    for first in range(1, rows + 1, 1000):
+        count = min(1000, rows + 1 - first)
+        digits = random.integers(ord("0"), ord("9") + 1, (count, 180), dtype=np.uint8)
+        digits[:, 11::12] = ord("-")  # groups of eleven digits: ten for c and five for pad
+        for offset, (k, row) in enumerate(zip(random.integers(1, rows + 1, count), digits, strict=True)):
+            text = row.tobytes().decode()
+            yield f"{first + offset},{k},'{text[:119]}','{text[120:179]}'"
