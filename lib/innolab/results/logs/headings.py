@@ -26,7 +26,7 @@ _PLAIN = {
     "throughput": r"(?:avg_|average_|mean_)?throughput",
 }
 _LATENCY_WORDS = {"lat", "latency", "response", "time", "rt", "percentile", "pct"}
-_MS = {"ms": 1.0, "msec": 1.0, "us": 0.001, "μs": 0.001, "usec": 0.001, "s": 1000.0, "sec": 1000.0}
+MS = {"ms": 1.0, "msec": 1.0, "us": 0.001, "μs": 0.001, "usec": 0.001, "s": 1000.0, "sec": 1000.0}
 _STATISTICS = {"avg": "mean", "average": "mean", "mean": "mean", "max": "max", "median": "p50"}
 _SPREAD = re.compile(r"(?:^|_)(?:std|stdev|stddev|sd|min|max|err|error|ci|cv|ratio|gain|diff|change|per)(?:_|$)")
 
@@ -60,11 +60,11 @@ def column(heading: str) -> Column:
             name.replace(rate[0], "_")
         ):
             return Column(known, series=name.replace(rate[0], "_").strip("_"))
-    rest = [word for word in words if word not in _LATENCY_WORDS and word not in _MS]
+    rest = [word for word in words if word not in _LATENCY_WORDS and word not in MS]
     if len(rest) == 1:
         percentile = re.fullmatch(r"(?:p|lat)?([5-9]\d)(?:th|p)?", rest[0])
         statistic = f"p{percentile[1]}" if percentile else _STATISTICS.get(rest[0])
-        units = [_MS[word] for word in words if word in _MS]
+        units = [MS[word] for word in words if word in MS]
         if statistic and units:
             return Column(f"{statistic}_ms", units[0])
     return Column(f"table_{name}" if name in RESERVED else name)

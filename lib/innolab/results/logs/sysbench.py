@@ -18,6 +18,7 @@ _INTERVAL_0_5 = re.compile(
     rf"{_TIME}(?:threads:|Intermediate results:) +(\d{{1,9}})(?: threads)?, +tps: +{_N}, +reads(?:/s)?: +{_N},"
     rf" +writes(?:/s)?: +{_N},? +response time: +{_N}(\w+) +\({_N}%\)(?:, +errors(?:/s)?: +{_CENTS})?"
 )
+_INTERVAL_START = re.compile(rf"{_TIME}thds: +(\d{{1,9}}) +tps: +{_N} +qps: +{_N} +\(")  # the rest was wrapped
 _INTERVAL_CSV = re.compile(rf"{_N},(\d{{1,9}}),{_CENTS},{_CENTS},(?:[\d.]+,){{3}}{_CENTS},{_CENTS},[\d.]+$")
 _LIKE_AN_INTERVAL = re.compile(rf"{_TIME}(?:th|Int|$)|\d+,\d+,\d+\.\d\d,")
 _BUCKET = re.compile(rf"{_N} +\|\** +(\d{{1,15}})$")
@@ -57,6 +58,7 @@ def parse(lines: Iterable[str]) -> list[LoggedRun]:
     """The database runs in the output, in order. One without a summary has the status `failed`."""
     reader = _Reader()
     for reader.line, line in enumerate(lines, 1):
+        reader.is_whole = line.endswith("\n")
         if line := line.strip():
             reader.read(line)
     reader.finish()
@@ -64,9 +66,11 @@ def parse(lines: Iterable[str]) -> list[LoggedRun]:
 
 
 class _Reader:
+    in_checkpoint: bool  # in a summary of part of the run, from --report-checkpoints
+
     def __init__(self) -> None:
         self.runs: list[LoggedRun] = []
-        self.line = 0
+        self.line, self.is_whole = 0, True
         self._begin()
 
     def read(self, line: str) -> None:
@@ -111,7 +115,7 @@ class _Reader:
         self.last_t_s = self.first_t_s = -1.0
         self.unit = "ms"
         self.is_database = True
-        self.in_checkpoint = False  # a summary of part of the run, from --report-checkpoints
+        self.in_checkpoint = False
 
     def _reach(self, stage: _Stage) -> None:
         if stage < self.stage:
@@ -130,6 +134,9 @@ class _Reader:
         elif match := _INTERVAL_CSV.match(line):
             t_s, threads, tps, queries, tail, errors = match.groups()
             qps, unit, percentile = float(queries), "ms", "nan"
+        elif self.is_whole and (match := _INTERVAL_START.match(line)):
+            t_s, threads, tps, queries = match.groups()
+            qps, unit, percentile, tail, errors = float(queries), "ms", "nan", "nan", "nan"
         else:
             if line.endswith("Checkpoint report:"):
                 self.in_checkpoint = True
@@ -176,6 +183,8 @@ class _Reader:
                     self.finish()
                 self._reach(_Stage.SUMMARY)
                 self.said[_NUMBERS[label]] = float(number[1])
+        elif label == "FATAL" and "threads" in self.run.trial:  # so that the next header is not taken for an echo
+            self.stage = max(self.stage, _Stage.RUNNING)
         elif label in _NOT_A_DATABASE:
             if self.stage == _Stage.DONE:
                 self.finish()

@@ -21,9 +21,9 @@ _BOMS = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF32_BE: "utf-32", b"\xff\xf
 _CONTROL = re.compile(r"[\x01-\x06\x0e-\x19\x1c-\x1f]")
 _TERMINAL_CODE = re.compile(rb"\x1b(?:\[[0-9;?]{0,30}[A-Za-z]|\][^\x07\n]{0,300}\x07)")
 _NOISE = {b"\0": b"", b"\x1a": b"", codecs.BOM_UTF8: b"", "\N{NO-BREAK SPACE}".encode(): b" "}
-# What a logger, a container runtime or a mail program puts before every line.
+# An echoed Ctrl-C, and what a logger, a container runtime or a mail program puts before every line.
 _PREFIX = re.compile(
-    r"(?:> ?)+|[\w.-]{1,60}[-_]\d{1,4} +\| "
+    r"\^C|(?:> ?)+|[\w.-]{1,60}[-_]\d{1,4} +\| "
     r"|\[?(?:\d{4}[-/]\d\d[-/]\d\d[T ]|[A-Z][a-z]{2} [ \d]\d )?\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?\]?:?\s"
 )
 
@@ -92,5 +92,5 @@ def _refuse_binary(head: bytes, wide: str | None) -> None:
     if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")) or head[257:262] == b"ustar":
         raise NotResults("is a binary archive or workbook. Unpack it, or save the sheet as CSV.")
     text = head.decode(wide or "latin-1", "replace").replace("\0", "")
-    if (head and not text and len(head) < _HEAD and not wide) or len(_CONTROL.findall(text)) > len(text) / 50:
+    if (head and not text) or len(_CONTROL.findall(text)) > len(text) / 50:
         raise NotResults("is a binary file, not a log or a table.")

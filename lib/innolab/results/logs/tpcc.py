@@ -9,9 +9,9 @@ import numpy as np
 from innolab.results.logs.logged import CUT_OFF, INTERVAL, LoggedRun
 
 _MS = r"(\d{1,15}\.\d{1,9}|-?nan|inf)"
-_NEW = re.compile(rf"(\d{{1,9}}), +trx: +(\d{{1,15}}), +95%: +{_MS}, +99%: +{_MS}, +max_rt: +{_MS}(?:,[^,]+){{4}}")
+_NEW = re.compile(rf"(\d{{1,9}}), +trx: +(\d{{1,15}}), +95%: +{_MS}, +99%: +{_MS}, +max_rt: +{_MS}(?:,|$)")
 # The old form's times are left out: it states neither their unit nor their percentile, and builds differ in both.
-_OLD = re.compile(r"(\d{1,9}), +(\d{1,15})\(\d+\):[^,]+(?:,[^,]+){4}")
+_OLD = re.compile(r"(\d{1,9}), +(\d{1,15})\(\d+\):")
 _LIKE_AN_INTERVAL = re.compile(r"\d+, +(?:t|\d+\()")
 _PARAMETER = re.compile(r"\[(connection|warehouse|measure)\]: *(\d{1,9})\b")
 _COLUMNS = {"connection": "threads", "warehouse": "warehouses", "measure": "duration_s"}
@@ -26,23 +26,30 @@ def parse(lines: Iterable[str]) -> list[LoggedRun]:
     """The runs in the output, in order. One without a TpmC line has the status `failed`."""
     reader = _Reader()
     for reader.line, line in enumerate(lines, 1):
-        if line := line.strip():
-            reader.read(line)
+        if line.strip():
+            reader.read(line.strip(), is_whole=line.endswith("\n"))
     reader.finish()
     return reader.runs
 
 
 class _Reader:
+    started: bool  # past the parameters
+    last_t_s: int
+    step_s: int
+
     def __init__(self) -> None:
         self.runs: list[LoggedRun] = []
         self.line = 1
         self._begin()
 
-    def read(self, line: str) -> None:
+    def read(self, line: str, is_whole: bool) -> None:
         trial = self.run.trial
-        if match := _NEW.match(line):
+        if not trial and not self.started:
+            self.run.line = self.line
+        is_whole = is_whole or line.count(",") >= (8 if "trx:" in line else 5)  # it reaches its last field
+        if is_whole and (match := _NEW.match(line)):
             self._interval(int(match[1]), float(match[2]), 95, *(float(ms) or nan for ms in match.groups()[2:]))
-        elif match := _OLD.match(line):
+        elif is_whole and (match := _OLD.match(line)):
             self._interval(int(match[1]), float(match[2]), nan, nan, nan, nan)
         elif _LIKE_AN_INTERVAL.match(line):
             self.run.notes.setdefault(CUT_OFF, self.line)
