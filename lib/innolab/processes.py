@@ -53,14 +53,14 @@ def kill(process: Popen[bytes]) -> None:
                 pipe.close()
 
 
-def output(command: Sequence[str | Path], placement: Placement | None = None, check: bool = True, **options: Any) -> str:
+def output(command: Sequence[str | Path], placement: Placement | None = None, **options: Any) -> str:
     """Run a tool to its end and return what it printed. If it fails, the error holds its last lines."""
     process = spawn(command, placement, **{"stdout": PIPE, "stderr": STDOUT, **options})
     try:
         text = process.communicate()[0].decode(errors="replace")
     finally:
         kill(process)
-    if check and process.returncode:
+    if process.returncode:
         raise LabError(f"{Path(command[0]).name} failed: {' / '.join(text.strip().splitlines()[-3:])[-500:]}")
     return text
 

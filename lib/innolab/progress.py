@@ -8,6 +8,7 @@ import time
 from typing import Any
 
 EVENTS = "INNOLAB_EVENTS"  # names a file that `innolab run` follows
+OUTPUT = "INNOLAB_OUTPUT"  # names the folder for the figures and findings of a replay, whose run stays unchanged
 
 _display: Any = None
 

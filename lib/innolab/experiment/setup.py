@@ -61,7 +61,7 @@ class Setup:
     session: Sequence[str] = ()
     client_cpus: tuple[int, ...] = ()
     processes: int | None = None
-    io: str = "io_uring"
+    io: str = "epoll"
     beside: tuple[catalog.Source, int] | None = None
 
     # The trial.

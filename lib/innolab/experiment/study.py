@@ -19,7 +19,6 @@ from innolab.experiment import summary
 from innolab.results import folder as store
 from innolab.results.run import COLUMNS, Run
 
-OUTPUT = "INNOLAB_OUTPUT"  # where a replay puts its figures and findings, since its run folder stays unchanged
 _NOT_RECORDED = ("mode", "run_dir", "scheduler", "figure")
 
 
@@ -49,7 +48,7 @@ class Study:
             self._folder = Path(values["run_dir"]).expanduser() if values["run_dir"] else paths.reference(name)
             self._manifest = self._stored_manifest() if measures else {"parameters": {}, "hosts": {}}
             values |= self._manifest["parameters"]
-            self._output = Path(os.environ[OUTPUT]) if OUTPUT in os.environ else None
+            self._output = Path(os.environ[progress.OUTPUT]) if progress.OUTPUT in os.environ else None
         else:
             from innolab.experiment.measurer import Measurer  # replay needs none of this, nor Linux
 
@@ -128,6 +127,7 @@ class Study:
             finding = replace(finding, verdict="inconclusive", reason="The smoke profile only proves the plumbing.")
         self._findings.add(finding)
         if self._output:
+            self._output.mkdir(parents=True, exist_ok=True)
             store.write_table(self._output, "findings", self._findings.table())
         return findings.for_display([finding])
 

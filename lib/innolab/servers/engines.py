@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+import os
 import re
 import shutil
 import sys
@@ -117,7 +118,9 @@ def _inspect(binary: Path) -> Engine:
     if not found:
         raise LabError(f"{binary} does not report a MySQL or MariaDB version.")
     with tempfile.TemporaryDirectory() as empty:
-        command = [str(binary), "--no-defaults", f"--datadir={empty}", "--verbose", "--help"]
-        text = processes.output(command, check=False)  # MySQL 5.5 prints it all, and fails for want of its tables
+        # MySQL 5.5 half starts before it lists InnoDB's options, so it needs all of this.
+        command = [str(binary), "--no-defaults", f"--basedir={binary.parents[1]}", f"--datadir={empty}"]
+        command += ["--skip-grant-tables", *(["--user=root"] if os.geteuid() == 0 else [])]
+        text = processes.output([*command, "--verbose", "--help"])
     options = frozenset(name.replace("-", "_") for name in re.findall(r"^  (?:-\S, )?--([\w-]+)", text, re.MULTILINE))
     return Engine(*found, binary, binary.parents[1], options)

@@ -2,6 +2,7 @@
  *
  * Standard input brings the set-up (see native.py), then the length of each slice to run, in nanoseconds.
  * Standard output answers in the lines that workers.py describes. Between slices the connections stay open. */
+#include <sched.h>
 #include <sys/prctl.h>
 #include <time.h>
 
@@ -156,6 +157,9 @@ int main(void) {
     prctl(PR_SET_TIMERSLACK, 1ul);
     bool try_uring = read_number();
     gap_ps = read_number();
+    /* Do not preempt the server for each reply: let replies pile up and handle them together, at half the cost.
+     * A fixed rate has appointments to keep, so it stays as it is. */
+    if (!gap_ps) sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
     program = program_read();
     count = (int)read_number();
     int *fds = allocate((size_t)count, sizeof *fds);

@@ -12,7 +12,7 @@
 enum { CALLS = 500000, SWITCHES = 20000, WRITES = 5000000 };
 
 static struct { _Alignas(128) uint64_t first, neighbour; _Alignas(128) uint64_t distant; } counters;
-static pthread_barrier_t barrier;
+static int arrived;
 static int there[2], back[2], cpus[2];
 
 static double now(void) {
@@ -37,9 +37,15 @@ static void increment(uint64_t *counter) {
     for (int i = 0; i < WRITES; i++) __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED);
 }
 
+/* Spins, because a thread that slept here could wake only after the other has finished. */
+static void meet(void) {
+    __atomic_fetch_add(&arrived, 1, __ATOMIC_SEQ_CST);
+    while (__atomic_load_n(&arrived, __ATOMIC_SEQ_CST) % 2) continue;
+}
+
 static void *second_writer(void *counter) {
     pin(cpus[1]);
-    pthread_barrier_wait(&barrier);
+    meet();
     increment(counter);
     return NULL;
 }
@@ -47,7 +53,7 @@ static void *second_writer(void *counter) {
 static double two_writers(uint64_t *other_counter) {
     pthread_t thread;
     pthread_create(&thread, NULL, second_writer, other_counter);
-    pthread_barrier_wait(&barrier);
+    meet();
     double start = now();
     increment(&counters.first);
     pthread_join(thread, NULL);
@@ -78,7 +84,6 @@ int main(int count, char **arguments) {
     printf("system_call %.2f\n", (now() - start) / CALLS);
     printf("context_switch %.2f\n", context_switch());
     if (cpus[0] == cpus[1]) return 0;
-    pthread_barrier_init(&barrier, NULL, 2);
     printf("write_one_line %.2f\n", two_writers(&counters.neighbour));
     printf("write_two_lines %.2f\n", two_writers(&counters.distant));
     return 0;

@@ -1,0 +1,195 @@
+"""The commands."""
+
+import csv
+import datetime
+import os
+import shutil
+import signal
+import sys
+import tempfile
+import textwrap
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+import yaml
+
+from innolab import paths, progress
+from innolab.analysis import articles
+from innolab.cli import notebooks
+from innolab.errors import LabError
+from innolab.workloads import sqltext
+
+app = typer.Typer(
+    help="MySQL/InnoDB performance studies as Jupyter notebooks. In a checkout, ./lab also has `test` and `exec`.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+_TAKES_PAIRS = {"allow_extra_args": True, "ignore_unknown_options": True}  # typer has no repeated two-value option
+_File = Annotated[Path | None, typer.Option("-f", "--parameters-file", help="Parameters as YAML.")]
+
+
+@app.command(context_settings=_TAKES_PAIRS)
+def run(context: typer.Context, study: str, file: _File = None) -> None:
+    """Execute a study's notebook. Set its parameters with -p NAME VALUE."""
+    stamp = f"{datetime.datetime.now(datetime.UTC):%Y%m%d-%H%M%S}-{os.getpid()}-analysis"
+    folder = _execute(study, _parameters(context.args, file), paths.runs(Path(study).stem) / stamp)
+    _print_findings(folder)
+    print(f"\nReport: {paths.shown(folder / 'report.html')}")
+    _require_finished(folder)
+
+
+@app.command(context_settings=_TAKES_PAIRS)
+def reproduce(
+    context: typer.Context,
+    figure_id: str,
+    replay: Annotated[bool, typer.Option("--replay", help="From the reference run, with no server.")] = False,
+    out: Annotated[Path, typer.Option(help="Where FIGURE_ID.png, .svg and .csv go.")] = Path(),
+    file: _File = None,
+) -> None:
+    """Measure and draw one figure of an article. It takes -p NAME VALUE as `run` does."""
+    study = articles.figure(figure_id)["notebook"]
+    values = _parameters(context.args, file) | {"figure": figure_id} | ({"mode": "replay"} if replay else {})
+    out.mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=out).close()  # find out now, and not after measuring, whether it can be written to
+    with tempfile.TemporaryDirectory(prefix="innolab-") as scratch:
+        folder = _execute(study, values, Path(scratch))
+        files = [shutil.copy(folder / "figures" / f"{figure_id}.{kind}", out) for kind in ("png", "svg", "csv")]
+        _print_findings(folder, figure_id)
+        print("\nWrote", ", ".join(paths.shown(Path(path)) for path in files))
+        _require_finished(folder)
+
+
+@app.command("list")
+def list_() -> None:
+    """Show the studies, and the ids of the figures that each reproduces."""
+    for name in notebooks.studies():
+        print(f"{name}: {notebooks.load(name).cells[0].source.splitlines()[0].lstrip('# ')}")
+        for figure in articles.figures().values():
+            if figure["notebook"] == name:
+                print(f"    {figure['figure_id']:24}{figure['shows']}")
+
+
+@app.command("import")
+def import_(
+    files: list[Path],
+    out: Annotated[Path, typer.Option(help="A new run folder.")],
+    pattern: Annotated[str | None, typer.Option(help="Factors from paths, as in '{engine}/thr{threads}/res.txt'.")] = None,
+    decimal: Annotated[str | None, typer.Option(help="A table's decimal mark, . or , where it is in doubt.")] = None,
+) -> None:
+    """Turn other tools' logs into a run folder."""
+    from innolab.results.logs import import_logs
+
+    imported = import_logs(files, out, pattern, decimal)
+    for note in imported.manifest["notes"]:
+        print(note)
+    print(f"Imported {len(imported.trials)} good and {len(imported.failed)} failed runs into {paths.shown(out)}")
+
+
+@app.command(context_settings=_TAKES_PAIRS)
+def jupyter(context: typer.Context) -> None:
+    """Open the notebooks in JupyterLab. Further arguments go to it."""
+    if paths.home() == paths.BUNDLE:
+        raise LabError("There is no copy of the notebooks to work in here. Make one with `innolab init DIR`, and go there.")
+    options = [f"--ServerApp.root_dir={paths.home()}", "--LabApp.default_url=/lab/tree/notebooks"]
+    options += ["--allow-root"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+    os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", *options, *context.args])
+
+
+@app.command()
+def init(folder: Path) -> None:
+    """Lay out a copy of the notebooks, runbooks and reference data to work in."""
+    if folder.exists() and any(folder.iterdir()):
+        raise LabError(f"{folder} is not empty, and is never overwritten. Choose a new folder.")
+    source = paths.BUNDLE if paths.BUNDLE.exists() else paths.home()
+    for part in ("notebooks", "runbooks", "data/articles", "data/reference"):
+        shutil.copytree(source / part, folder / part, ignore=shutil.ignore_patterns(".*"))
+    print(f"The notebooks are in {folder}. Go there and run: innolab jupyter")
+
+
+@app.command()
+def doctor() -> None:
+    """Say what this host can measure, and how to get the rest."""
+    if sys.platform != "linux":
+        raise LabError("Measuring needs Linux. Here, every notebook works with mode set to replay.")
+    from innolab.cli.doctor import report
+
+    print(*report(), sep="\n")
+
+
+@app.command()
+def clean() -> None:
+    """Free the cache: engines, data sets and builds. Run folders are kept."""
+    from innolab import locks
+    from innolab.servers import workspace
+
+    with locks.machine():
+        workspace.sweep()
+        folders = [paths.cache() / name for name in ("engines", "tools", "downloads", "datasets", "builds", "programs")]
+        files = [path.lstat() for folder in folders for path in folder.rglob("*")]
+        for folder in filter(Path.exists, folders):
+            shutil.rmtree(folder)
+    print(f"Freed {progress.size(sum({f.st_ino: f.st_size for f in files}.values()))} in {paths.shown(paths.cache())}")
+
+
+def _execute(study: str, values: dict[str, Any], output: Path) -> Path:
+    notebook = notebooks.load(study)
+    notebooks.check(notebook, values)
+    if values.get("figure"):
+        notebooks.only_for(notebook, values["figure"])
+    try:
+        return notebooks.execute(notebook, values, output)
+    except KeyboardInterrupt:
+        raise LabError("Interrupted. Finished trials are kept: the same command resumes the run.") from None
+
+
+def _parameters(words: list[str], file: Path | None) -> dict[str, Any]:
+    values: Any = {}
+    if file:
+        try:
+            values = yaml.safe_load(sqltext.read(file)) or {}
+        except yaml.YAMLError as error:
+            line = error.problem_mark.line + 1 if hasattr(error, "problem_mark") else 1
+            raise LabError(f"{file}, line {line}: {getattr(error, 'problem', 'this is not YAML')}.") from None
+        if not isinstance(values, dict):
+            raise LabError(f"{file} must hold lines of the form `name: value`.")
+    for start in range(0, len(words), 3):
+        flag, *pair = words[start : start + 3]
+        if flag not in ("-p", "--parameters") or len(pair) < 2:
+            raise LabError(f"Cannot read the arguments at {flag!r}. A parameter is written -p NAME VALUE, as in -p threads 1,8,64.")
+        values[pair[0]] = pair[1]
+    return {str(name): value for name, value in values.items()}
+
+
+def _print_findings(folder: Path, figure_id: str | None = None) -> None:
+    from innolab.analysis.findings import measured_text
+
+    if not (folder / "findings.csv").exists():
+        return
+    with (folder / "findings.csv").open(encoding="utf-8", newline="") as file:
+        rows = [row for row in csv.DictReader(file) if figure_id in (None, row["figure_id"])]
+    for row in rows:
+        measured = measured_text(*(float(row[name] or "nan") for name in ("measured", "ci_low", "ci_high")))
+        print(f"\n{row['verdict']}: {row['claim']}" + (f" ({row['figure_id']})" if row["figure_id"] else ""))
+        for label, text in (("here", measured), ("article", row["article_value"]), ("why", row["reason"])):
+            if text:
+                print(textwrap.fill(text, 110, initial_indent=f"  {label:9}", subsequent_indent=" " * 11))
+
+
+def _require_finished(folder: Path) -> None:
+    from innolab.results.folder import read_manifest
+
+    if (folder / "manifest.json").exists() and read_manifest(folder).get("finished") is False:
+        raise LabError("Some trials failed and are in no mean; trials.csv says why. The same command measures them again.")
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it for background jobs
+    try:
+        app(prog_name=os.environ.get("INNOLAB_COMMAND", "innolab"))
+    except LabError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        sys.exit(f"Error: {error.filename or 'the system refused'}: {error.strerror}.")

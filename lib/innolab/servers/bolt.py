@@ -1,0 +1,107 @@
+"""A copy of a server with its machine code rearranged by LLVM BOLT, from a profile taken under load."""
+
+import os
+import shutil
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from random import Random
+
+from innolab import paths, processes, progress
+from innolab.errors import LabError
+from innolab.load import binaries
+from innolab.load.drivers import DRIVERS
+from innolab.load.interface import Job
+from innolab.probes import perf
+from innolab.servers import snapshots
+from innolab.servers.engines import Engine
+from innolab.servers.server import SqlError
+from innolab.workloads import catalog
+from innolab.workloads.datasets import Dataset, fingerprint
+
+_BRANCH_RECORDS = ("-e", "cycles:u", "-j", "any,u")
+_PLAIN_SAMPLES = ("-e", "cpu-clock:u", "-F", "10000")
+_SETTINGS = {"performance_schema": False, "log_bin": False}
+_THREADS = 16
+
+
+@dataclass(frozen=True)
+class Bolt:
+    """For the `build` option: the engine optimized for `workload`, which it is watched running for `seconds`."""
+
+    workload: catalog.Source
+    data: Dataset
+    seconds: float = 15
+
+    def missing(self) -> str | None:
+        return missing()
+
+    def apply(self, engine: Engine) -> Engine:
+        stock = engine.binary.stat()
+        scripts = catalog.scripts(self.workload, self.data.constants)
+        key = fingerprint(engine.binary, stock.st_size, stock.st_mtime, scripts, self.data.fingerprint, self.seconds)
+        folder = paths.cache() / "builds" / f"{engine.name}-bolt-{key}"
+        optimized = replace(engine, binary=folder / "bin" / engine.binary.name)
+        if not (folder / ".complete").exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            (folder / "bin").mkdir(parents=True)
+            (folder / "lib").symlink_to(engine.basedir / "lib")  # the binary finds its libraries beside itself
+            self._optimize(engine, optimized.binary)
+            if self._answers(engine) != self._answers(optimized):
+                raise LabError(f"The optimized {engine.name} answers differently from the stock one, so it is not used.")
+            (folder / ".complete").touch()
+        return optimized
+
+    def _optimize(self, engine: Engine, target: Path) -> None:
+        samples, profile = target.with_name("perf.data"), target.with_name("profile")
+        branches = perf.can_record(*_BRANCH_RECORDS)
+        self._train(engine, samples, _BRANCH_RECORDS if branches else _PLAIN_SAMPLES)
+        progress.status(f"Optimizing {engine.name} with BOLT")
+        processes.output([_tool("perf2bolt"), engine.binary, "-p", samples, "-o", profile, *([] if branches else ["-nl"])])
+        options = ["-reorder-blocks=ext-tsp", "-split-functions", "-lite"]
+        if _has_relocations(engine.binary):  # only then can whole functions move
+            options += ["-reorder-functions=cdsort", "-split-all-cold"]
+        processes.output([_tool("llvm-bolt"), engine.binary, "-data", profile, "-o", target, *options])
+        samples.unlink()
+
+    def _train(self, engine: Engine, samples: Path, events: tuple[str, ...]) -> None:
+        with snapshots.restored(engine, self.data, _SETTINGS, connections=_THREADS) as server:
+            server._await()
+            progress.status(f"Profiling {engine.name} for BOLT")
+            job = Job(server._address("socket"), catalog.scripts(self.workload, self.data.constants), _THREADS)
+            assert server.pid
+            driver = DRIVERS["pymysql" if binaries.missing("driver") else "native"](job)
+            with closing(driver), perf.recording(server.pid, samples, events):
+                driver.start(self.seconds, lambda: None)
+                driver.wait(self.seconds + processes.patience())
+
+    def _answers(self, engine: Engine) -> list[object]:
+        """Every reply to 200 transactions with fixed keys, and then the tables' checksums."""
+        answers: list[object] = []
+        with snapshots.restored(engine, self.data, _SETTINGS) as server:
+            server._await()
+            for script in catalog.scripts(self.workload, self.data.constants):
+                for _, sql in (step for seed in range(200) for step in script.render(Random(seed))):
+                    try:
+                        answers.append(server._control._rows(sql))
+                    except SqlError as error:
+                        answers.append(error.code)
+            return answers + [server._control._rows(f"CHECKSUM TABLE {t}") for t in snapshots.tables(server._control)]
+
+
+def missing() -> str | None:
+    if not (_tool("llvm-bolt") and _tool("perf2bolt")):
+        return "LLVM BOLT is not installed (Debian: apt install bolt-19)"
+    return perf.missing()
+
+
+def _tool(name: str) -> str:
+    """Debian keeps the plain names, by which perf2bolt knows itself, in a folder for each version."""
+    folders = [os.environ.get("PATH", ""), *map(str, sorted(Path("/usr/lib").glob("llvm-*/bin"), reverse=True))]
+    return shutil.which(name, path=os.pathsep.join(folders)) or ""
+
+
+def _has_relocations(binary: Path) -> bool:
+    with binary.open("rb") as file:
+        file.seek(max(0, binary.stat().st_size - 2**20))  # the section names are at the end
+        return b".rela.text\0" in file.read()
