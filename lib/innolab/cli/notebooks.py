@@ -20,8 +20,6 @@ from innolab import paths, progress
 from innolab.errors import LabError
 from innolab.experiment import parameters as params
 
-_SECRET = re.compile(r"://[^/\s]*:[^/\s]*@|://\S*:\S*@|[?&](password|passwd)=", re.IGNORECASE)
-
 
 def studies() -> dict[str, Path]:
     return {path.stem: path for path in sorted((paths.home() / "notebooks").glob("*.ipynb"))}
@@ -50,12 +48,7 @@ def only_for(notebook: nbformat.NotebookNode, figure_id: str) -> None:
 
 
 def check(notebook: nbformat.NotebookNode, values: Mapping[str, Any]) -> None:
-    for name, value in values.items():
-        if re.search("passw", name, re.IGNORECASE) or _SECRET.search(str(value)):
-            raise LabError(
-                f"The parameter {name} holds a password, which papermill would store in the notebook. "
-                "Put it in MYSQL_PWD or in an option file instead."
-            )
+    params.refuse_passwords(values)
     cells = [cell.source for cell in notebook.cells if "parameters" in cell.metadata.get("tags", [])]
     params.refuse_unknown(values, params.assigned_names("\n".join(cells)))
 

@@ -2,21 +2,23 @@
 
 import os
 import random
+import shlex
 import shutil
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from subprocess import DEVNULL
 from typing import Any
 
 import pandas as pd
 
-from innolab import paths
+from innolab import paths, processes
 from innolab.errors import LabError, TrialFailed
-from innolab.experiment.load import Load, placements
+from innolab.experiment.load import Load, fits_in_pool, placements
 from innolab.experiment.plan import Group, Trial, connections
 from innolab.probes import counters
-from innolab.servers import dialect, engines, snapshots
+from innolab.servers import engines, snapshots
 from innolab.servers.sandbox import WontStart
 from innolab.servers.server import Server
 
@@ -57,9 +59,13 @@ def run_group(group: Group, pulse: Callable[[], None]) -> list[Result]:
 
 
 def _start_servers(group: Group, stack: ExitStack) -> dict[str, Server]:
-    sandboxes = {}
+    sandboxes, borrowed = {}, {}
     for key, trials in group.servers().items():
         setup = trials[0].setup
+        if setup.existing:
+            scripts = [script for trial in trials for script in (*trial.setup._scripts, *trial.setup._beside_scripts)]
+            borrowed[key] = stack.enter_context(setup.existing.borrowed(setup.data, scripts, setup.settings))
+            continue
         engine = engines.resolve(setup.engine)
         sandbox = snapshots.restored(
             setup.build.apply(engine) if setup.build else engine,
@@ -73,7 +79,7 @@ def _start_servers(group: Group, stack: ExitStack) -> dict[str, Server]:
         sandboxes[key] = stack.enter_context(sandbox)
     for server in sandboxes.values():
         server._await()
-    return dict(sandboxes)
+    return {**sandboxes, **borrowed}
 
 
 def _measure(group: Group, servers: Mapping[str, Server], stack: ExitStack, pulse: Callable[[], None]) -> list[Result]:
@@ -109,12 +115,27 @@ def _measure(group: Group, servers: Mapping[str, Server], stack: ExitStack, puls
 
 def _prepare(server: Server, trial: Trial, in_memory: bool, stack: ExitStack) -> None:
     setup = trial.setup
-    if in_memory and setup.data.size_bytes < dialect.size(server._variables["innodb_buffer_pool_size"]):
+    if in_memory and fits_in_pool(setup, server):
         with server.session() as session:
             for table in snapshots.tables(session):
                 session._rows(f"CHECKSUM TABLE {table}")  # reads every row into the buffer pool
+    if setup.companion:
+        _start_companion(setup.companion.replace("{pid}", str(server.pid)), stack)
     for statements in setup.hold:
         stack.enter_context(server._address("socket").socket_after_login(statements))
+
+
+def _start_companion(command: str, stack: ExitStack) -> None:
+    """It may keep running or end well. If it fails, the arm is not what it claims to be."""
+    process = processes.spawn(shlex.split(command), stdout=DEVNULL, stderr=DEVNULL)
+
+    def stop(error: type[BaseException] | None, *_: object) -> None:
+        status = process.poll()
+        processes.kill(process)
+        if status and not error:
+            raise LabError(f"The command `{command}` failed with status {status}. Run it by hand to see why.")
+
+    stack.push(stop)
 
 
 def _drain_writes() -> None:

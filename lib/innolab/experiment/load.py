@@ -22,6 +22,7 @@ from innolab.load.drivers import DRIVERS
 from innolab.load.interface import Job, Slice
 from innolab.probes import counters, cpu, disk, host, topology
 from innolab.processes import Placement
+from innolab.servers import install
 from innolab.servers.server import Server, Session, SqlError
 from innolab.workloads import catalog
 
@@ -33,9 +34,13 @@ def placements(setup: Setup) -> tuple[Placement, Placement]:
     server_cpus, client_cpus = topology.split() if setup.pin else ((), ())
     environment = tuple(setup.environment.items())
     return (
-        Placement(setup.server_cpus or server_cpus, setup.speculation, setup.preload, environment),
+        Placement(setup.server_cpus or server_cpus, setup.speculation, install.library(setup.preload), environment),
         Placement(setup.client_cpus or client_cpus, setup.speculation),
     )
+
+
+def fits_in_pool(setup: Setup, server: Server) -> bool:
+    return setup.data.size_bytes < int(server._variables["innodb_buffer_pool_size"])
 
 
 class Load:
@@ -51,6 +56,8 @@ class Load:
         self.job = job = self._job(seed)
         self._check_scripts()
         self._driver = stack.enter_context(closing(DRIVERS[self.setup.driver](job)))
+        if server.pid and self._driver.pids:
+            self._confirm_transport()
         self._beside = None
         if self.setup.beside:
             beside = replace(job, scripts=self.setup._beside_scripts, threads=self.setup.beside[1], rate=None, seed=seed + 1)
@@ -141,12 +148,23 @@ class Load:
             seed=seed * 1000 + 2 * self.trial.arm_id,
             prepared=setup.prepared,
             rate=setup.rate,
-            session=tuple(setup.session),
+            session=(*self.server._session_sql, *setup.session),
             processes=min(setup.processes or enough, setup.threads),
             placement=placement,
             io=setup.io,
+            queued=self._queued(),
             sysbench=catalog.in_sysbench(setup.workload, setup.script_constants()),
         )
+
+    def _queued(self) -> int:
+        """Being woken for each reply is most of the client's cost. Waiting for several is harmless only when the server
+        has a queue regardless and nobody waits for a row lock or the disk: closed-loop reads from memory."""
+        setup = self.setup
+        if setup.rate or not self.server.pid or not fits_in_pool(setup, self.server):
+            return 0
+        if not all(script.only_reads() for script in setup._scripts):
+            return 0
+        return setup.threads - 2 * len(placements(setup)[0].cpus or host.allowed_cpus())
 
     def _check_scripts(self) -> None:
         """Run each script once, so that a mistake is reported with its line before anything is measured."""
@@ -165,18 +183,21 @@ class Load:
                     raise LabError(f"{script.source}: {error}.") from None
                 session._rows("ROLLBACK")
 
-    def _confirm(self) -> None:
-        """While the warm-up runs, ask the server and the kernel whether things are as they were planned."""
-        self.columns["open_transactions"] = counters.open_transactions(self.server)
-        if not self.server.pid:
-            return
+    def _confirm_transport(self) -> None:
+        """Each transport's account can log in by no other, which also covers sysbench, not yet connected here."""
         address = self.job.address
         seen = self.server._control._rows(
             f"SELECT COUNT(*) FROM information_schema.processlist WHERE user = '{address.user}' "
             f"AND host LIKE '{'localhost' if address.socket else address.host + ':%'}'"
         )[0][0]
-        if seen < self.job.threads and self.setup.driver != "sysbench":  # which may have finished by now
+        if seen < self.job.threads:
             raise LabError(f"The server sees {seen} connections by {self.setup.transport}, not {self.job.threads}.")
+
+    def _confirm(self) -> None:
+        """While the warm-up runs, ask the server and the kernel whether things are as they were planned."""
+        self.columns["open_transactions"] = counters.open_transactions(self.server)
+        if not self.server.pid:
+            return
         self.columns["server_threads"] = cpu.confirm(self.server.pid, placements(self.setup)[0], "server")
         for pid in self._driver.pids:
             cpu.confirm(pid, self.job.placement, "driver")

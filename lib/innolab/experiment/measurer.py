@@ -1,5 +1,6 @@
 """The side of a study that needs servers."""
 
+import hashlib
 import os
 import re
 import sys
@@ -31,7 +32,8 @@ class Measurer:
         self._executor: Executor | None = None
         facts = self.call(host.facts) if self._scheduler else host.facts()
         recorded = {name: value for name, value in values.items() if name not in not_recorded}
-        identity = fingerprint(study, recorded, values["figure"], host.hardware(facts), facts["mitigations"])
+        contents = _contents({name: value for name, value in recorded.items() if name != "engines"})
+        identity = fingerprint(study, [recorded, *contents] if contents else recorded, values["figure"], host.hardware(facts), facts["mitigations"])
         recorded = _without_paths(recorded | {"engines": list(self.engines)})
         self.journal = Journal(study, values["run_dir"], recorded, identity, reopen)
         salt = self.journal.manifest["started"]
@@ -60,6 +62,7 @@ class Measurer:
             engine = self.engines.get(label) or str(label)
             label = label if label in self.engines else next(iter(_labelled([engine], bool(self._scheduler))))
             made = setup.for_arm(arm, {**options, "engine": engine})
+            label = made.existing.engine.name if made.existing else label
             trials.append(plan.Trial(number, {**arm, "engine": label}, made))
         self.journal.manifest["finished"] = False
         design = plan.Design(repeats, slice_s, group_by, block_by, tolerant, self._seed)
@@ -100,6 +103,15 @@ def _labelled(specs: Sequence[str], remote: bool) -> dict[str, str]:
         label = Path(spec).parent.parent.name if only_there else engines.resolve(spec).name
         labelled[f"{label} ({len(labelled) + 1})" if label in {*labelled, *specs} else label] = spec
     return labelled
+
+
+def _contents(value: Any) -> list[str]:
+    """Digests of the files that the parameters name, so that editing one begins another run."""
+    if isinstance(value, dict | list):
+        return [digest for item in (value if isinstance(value, list) else [*value, *value.values()]) for digest in _contents(item)]
+    files = [os.path.expanduser(part) for part in str(value).split(",")] if isinstance(value, str | Path) else []
+    readable = [Path(file) for file in files if os.path.isfile(file) and os.access(file, os.R_OK)]
+    return [hashlib.sha256(file.read_bytes()).hexdigest() for file in readable]
 
 
 def _without_paths(value: Any) -> Any:

@@ -19,6 +19,7 @@ class Parameter:
     """A parameter's value under each profile, which applies when the notebook leaves it at None.
 
     The type of `quick` is the parameter's type. With `raw`, any value passes, and text is read as YAML.
+    One that is not `recorded` only steers the analysis, so a replay may change it.
     """
 
     quick: Any
@@ -27,20 +28,23 @@ class Parameter:
     choices: Collection[Any] = ()
     minimum: float | None = None  # by default a number must be above zero
     raw: bool = False
+    recorded: bool = True
 
 
 COMMON = {
-    "mode": Parameter("run", choices=("run", "replay")),
+    "mode": Parameter("run", choices=("run", "replay"), recorded=False),
     "profile": Parameter("quick", choices=("smoke", "quick", "full")),
-    "run_dir": Parameter(""),
+    "run_dir": Parameter("", recorded=False),
     "engines": Parameter(["mysql-8.4"]),
     "seed": Parameter(1, minimum=0),
-    "scheduler": Parameter(""),
-    "figure": Parameter(""),
+    "scheduler": Parameter("", recorded=False),
+    "figure": Parameter("", recorded=False),
 }
+_SECRET = re.compile(r"://[^/\s]*:[^/\s]*@|://\S*:\S*@|[?&](password|passwd)=", re.IGNORECASE)
 
 
 def resolve(declared: Mapping[str, Parameter], namespace: Mapping[str, Any]) -> dict[str, Any]:
+    refuse_passwords({name: namespace.get(name) for name in declared})
     # papermill puts its values in a cell of their own, and only warns of a name that the notebook does not have.
     for cell in namespace.get("In", []):
         if cell.startswith("# Parameters\n"):
@@ -59,6 +63,15 @@ def resolve(declared: Mapping[str, Parameter], namespace: Mapping[str, Any]) -> 
 def assigned_names(source: str) -> list[str]:
     assignments = [node for node in ast.parse(source).body if isinstance(node, ast.Assign)]
     return [target.id for node in assignments for target in node.targets if isinstance(target, ast.Name)]
+
+
+def refuse_passwords(values: Mapping[str, Any]) -> None:
+    for name, value in values.items():
+        if re.search("passw", name, re.IGNORECASE) or _SECRET.search(str(value)):
+            raise LabError(
+                f"The parameter {name} holds a password, which papermill would store in the notebook. "
+                "Put it in MYSQL_PWD or in an option file instead."
+            )
 
 
 def refuse_unknown(names: Iterable[str], known: Collection[str]) -> None:

@@ -164,4 +164,4 @@ def _usable_memory() -> int:
 
 
 def _size(setup: Setup, setting: str, default: str) -> int:
-    return dialect.size(setup.settings.get(setting, default))
+    return 0 if setup.existing else dialect.size(setup.settings.get(setting, default))

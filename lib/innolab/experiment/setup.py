@@ -11,6 +11,7 @@ from innolab.experiment.arms import Arm
 from innolab.load.drivers import DRIVERS
 from innolab.processes import SPECULATION
 from innolab.servers.engines import Engine
+from innolab.servers.existing import Existing
 from innolab.servers.server import Server
 from innolab.workloads import catalog
 from innolab.workloads.datasets import Dataset, sbtest
@@ -46,9 +47,11 @@ class Setup:
     pin: bool = False
     speculation: str = "none"
     preload: str = ""
+    companion: str = ""
     environment: Mapping[str, str] = field(default_factory=dict)
     hold: Sequence[Sequence[str]] = ()
     strict: bool = True
+    existing: Existing | None = None  # a running server to use in place of a sandbox
 
     # The load.
     workload: catalog.Source = "point_select"
@@ -61,7 +64,7 @@ class Setup:
     session: Sequence[str] = ()
     client_cpus: tuple[int, ...] = ()
     processes: int | None = None
-    io: str = "epoll"
+    io: str = "io_uring"
     beside: tuple[catalog.Source, int] | None = None
 
     # The trial.

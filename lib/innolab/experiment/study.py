@@ -19,7 +19,6 @@ from innolab.experiment import summary
 from innolab.results import folder as store
 from innolab.results.run import COLUMNS, Run
 
-_NOT_RECORDED = ("mode", "run_dir", "scheduler", "figure")
 
 
 class Study:
@@ -39,7 +38,8 @@ class Study:
         measures: bool = True,
         **declared: params.Parameter,
     ) -> None:
-        values = params.resolve(params.COMMON | declared, namespace)
+        declared = params.COMMON | declared
+        values = params.resolve(declared, namespace)
         if values["figure"]:
             articles.figure(values["figure"])
         self._name, self._findings = name, findings.Findings()
@@ -52,7 +52,8 @@ class Study:
         else:
             from innolab.experiment.measurer import Measurer  # replay needs none of this, nor Linux
 
-            self._measurer = Measurer(name, values, _NOT_RECORDED, reopen)
+            not_recorded = [key for key, parameter in declared.items() if not parameter.recorded]
+            self._measurer = Measurer(name, values, not_recorded, reopen)
             values["engines"] = list(self._measurer.engines)
             self._folder = self._output = self._measurer.journal.folder
             self._manifest = self._measurer.journal.manifest
@@ -64,6 +65,11 @@ class Study:
     def host(self) -> Mapping[str, Any]:
         """Facts about the machine that the run was measured on."""
         return next(iter(self._manifest["hosts"].values()), {})
+
+    @property
+    def engines(self) -> Mapping[str, str]:
+        """The name or path behind each label in `parameters.engines`. It is empty in a replay."""
+        return self._measurer.engines if self._measurer else {}
 
     @property
     def run(self) -> Run:
@@ -137,6 +143,13 @@ class Study:
         smoke = "Smoke profile: not a result." if self.parameters.profile == "smoke" else ""
         target = self._output and self._output / "figures" / name
         style.finish_figure(" ".join(filter(None, (hardware, smoke, note))), target, data if name == self.parameters.figure else None)
+
+    def save(self, name: str, text: str) -> None:
+        """Keep a text file beside the findings."""
+        if self._output:
+            self._output.mkdir(parents=True, exist_ok=True)
+            with store.replacing(self._output / name) as scratch:
+                scratch.write_text(text, encoding="utf-8")
 
     def finish(self) -> pd.DataFrame:
         """Mark the run as finished, unless failed trials are still to be measured again, and return the findings."""

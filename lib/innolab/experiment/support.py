@@ -18,6 +18,8 @@ TOOLS: dict[str, Callable[[], str | None]] = {
 
 def obstacle(setup: Setup) -> str | None:
     """Why the arm must be left out, or None. The engine is installed if it is not yet."""
+    if setup.existing:
+        return None
     if reason := engines.missing(setup.engine) or host.speculation_refused(setup.speculation):
         return reason
     if setup.transport == "tls" and setup.driver != "pymysql":

@@ -31,6 +31,10 @@ _OPTIONAL = {
 }
 
 
+class Verbatim(str):
+    """A value from the engine's own option file, whose setting is never translated."""
+
+
 def _redo_capacity(engine: Engine, value: Any) -> Settings:
     if "innodb_redo_log_capacity" in engine.options:
         return {"innodb_redo_log_capacity": value}
@@ -79,7 +83,8 @@ def translate(engine: Engine, settings: Mapping[str, Any]) -> tuple[Settings, li
     native: Settings = {}
     for name, value in settings.items():
         name = name.replace("-", "_")
-        native |= _TRANSLATIONS[name](engine, value) if name in _TRANSLATIONS else {name: value}
+        translated = name in _TRANSLATIONS and not isinstance(value, Verbatim)
+        native |= _TRANSLATIONS[name](engine, value) if translated else {name: value}
     lacking = [name for name in native if name not in engine.options]
     for name in lacking:
         if name not in _OPTIONAL:

@@ -63,6 +63,7 @@ class Server(ABC):
     _control: Session
     _variables: dict[str, str]  # as they were once it had started
     _datadir: Path | None = None
+    _session_sql: tuple[str, ...] = ()  # settings that each connection of the load must make for itself
     pid: int | None = None  # None where it runs elsewhere
 
     def sql(self, statement: str) -> pd.DataFrame:

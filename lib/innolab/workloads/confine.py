@@ -1,0 +1,79 @@
+"""Keep a user's SQL inside one schema of a server that holds others.
+
+This catches mistakes, such as a dump that begins with USE. Only the account's grants can stop ill will.
+"""
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+from random import Random
+
+from innolab.errors import LabError
+from innolab.workloads import sqltext
+from innolab.workloads.datasets import Dataset, Statements
+from innolab.workloads.script import Script
+
+_ALLOWED = re.compile(
+    r"$|\(|(SELECT|WITH|INSERT|REPLACE|UPDATE|DELETE|CALL|TRUNCATE|SET|DO)\b"
+    r"|(BEGIN|START\s+TRANSACTION|COMMIT|ROLLBACK|SAVEPOINT|RELEASE)\b"
+    r"|(ANALYZE|OPTIMIZE|LOCK|UNLOCK|RENAME)\s+TABLES?\b"
+    r"|(CREATE|ALTER|DROP)\s+((OR\s+REPLACE|TEMPORARY|UNIQUE|FULLTEXT|SPATIAL|ALGORITHM\s*=\s*\w+"
+    r"|DEFINER\s*=\s*\S+|SQL\s+SECURITY\s+\w+)\s+)*(TABLE|INDEX|VIEW|TRIGGER|PROCEDURE|FUNCTION)\b",
+    re.IGNORECASE,
+)
+_NEVER = re.compile(  # anywhere, so also in the body of a routine
+    r"(\bSET\s|,)\s*(GLOBAL|PERSIST|PERSIST_ONLY)\s+[\w`.]+\s*:?=|@@(GLOBAL|PERSIST\w*)\.[\w`.]+\s*:?="
+    r"|^SET\s+(GLOBAL|PERSIST|PASSWORD|DEFAULT\s+ROLE|RESOURCE|STATEMENT)"
+    r"|\bINTO\s+(OUT|DUMP)FILE\b|\b(CREATE|ALTER|DROP)\s+(DATABASE|SCHEMA|USER)\b|\b(DATA|INDEX)\s+DIRECTORY\b"
+    r"|\bPREPARE\s+\S+\s+FROM\b|\bEXECUTE\s+IMMEDIATE\b|\bSONAME\b|\b_innolab\b",
+    re.IGNORECASE,
+)
+
+
+def check(where: str, sql: str, other_schemas: Collection[str]) -> None:
+    code = _code(sql)
+    never = _NEVER.search(code)
+    if never or not _ALLOWED.match(code):
+        words = never[0].strip(", =") if never else code.split()[0]
+        raise LabError(f"{where}: `{words}` reaches beyond the lab's schema on an existing server. Take it out.")
+    others = {name.lower() for name in other_schemas}
+    for match in re.finditer(r'(?:`([^`]+)`|"([^"]+)"|(?<![\w$])([\w$]+))\s*\.(?=\s*[`"\w$])', code):
+        if (name := match[1] or match[2] or match[3]).lower() in others:
+            raise LabError(
+                f"{where}: {name} is another schema of this server, and the lab stays in its own. "
+                f"Take `{name}.` out or, if it means a table, give the table an alias."
+            )
+
+
+def check_scripts(scripts: Iterable[Script], other_schemas: Collection[str]) -> None:
+    for script in scripts:
+        try:
+            rendered = list(script.render(Random(0)))
+        except (ArithmeticError, ValueError) as error:
+            raise LabError(f"{script.source}: {error}.") from None
+        for statement, sql in rendered:
+            for text in (sql, *statement.variants()):
+                check(f"{script.source}, line {statement.line}", text, other_schemas)
+
+
+def checked(data: Dataset, other_schemas: Collection[str]) -> Dataset:
+    """The same data set, which checks each statement before handing it over."""
+
+    def guarded(statements: Statements) -> Iterator[tuple[str, str]]:
+        for where, sql in statements:
+            check(where, sql, other_schemas)
+            yield where, sql
+
+    return replace(data, parts=[lambda part=part: guarded(part()) for part in data.parts])  # type: ignore[misc]
+
+
+def _code(sql: str) -> str:
+    """The statement without its strings and comments. A /*! comment is code to the server, and so it is here."""
+
+    def bare(match: re.Match[str]) -> str:
+        if versioned := re.fullmatch(r"/\*M?!\d*(.*)\*/", match[0], re.DOTALL):
+            return f" {_code(versioned[1])} "
+        quoted_name = match[0][0] == '"' and sql.startswith(".", match.end())  # under ANSI_QUOTES
+        return match[0] if match[0][0] == "`" or quoted_name else " " if match[0][0] == "/" else "''"
+
+    return re.sub(sqltext.OPAQUE, bare, sql, flags=re.DOTALL).strip()

@@ -1,0 +1,230 @@
+"""An existing server is left as it was found. A sandbox that the test starts plays that server."""
+
+import datetime
+import ipaddress
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+import innolab as lab
+from innolab.servers import engines, snapshots, url
+from innolab.workloads import confine
+
+PASSWORD = "s3cret-#-word"
+CHANGES = {"innodb_io_capacity": 321, "innodb_max_dirty_pages_pct": 5, "innodb_buffer_pool_size": "256M"}
+LONG_TRIAL = f"""
+import sys, innolab as lab
+baseline = lab.existing_server(sys.argv[1], set_global=True)
+study = lab.Study("t", {{"run_dir": sys.argv[2]}})
+study.measure("t", [baseline.arm({CHANGES})], data=lab.sbtest(1, 100), seconds=60, threads=2, **baseline.options)
+"""
+
+
+@pytest.fixture(scope="module")
+def theirs():
+    with snapshots.restored(engines.resolve("mysql-8.4"), None, {"log_bin": False}, transports={"tcp"}) as server:
+        server._await()
+        for sql in ("CREATE DATABASE shop", "CREATE TABLE shop.orders (id INT PRIMARY KEY) SELECT 7 AS id"):
+            server.sql(sql)
+        for user, scope in (("admin", "*.*"), ("modest", "innolab.*")):
+            server.sql(f"CREATE USER {user}@'127.0.0.1' IDENTIFIED BY '{PASSWORD}'")
+            server.sql(f"GRANT ALL ON {scope} TO {user}@'127.0.0.1'")
+        yield server
+
+
+@pytest.fixture(autouse=True)
+def password(monkeypatch):
+    monkeypatch.setenv("MYSQL_PWD", PASSWORD)
+
+
+def address(server, user="admin", rest=""):
+    return f"mysql://{user}@127.0.0.1:{server._port}{rest}"
+
+
+def state(server):
+    tables = "SELECT table_schema, table_name FROM information_schema.tables WHERE table_schema <> 'innolab'"
+    rows = server._control._rows
+    return dict(rows("SHOW GLOBAL VARIABLES")), sorted(rows(tables)), rows("SELECT * FROM shop.orders")
+
+
+def measure(baseline, folder, changes, **options):
+    study = lab.Study("t", {"run_dir": str(folder)})
+    options = {"data": lab.sbtest(1, 100), "workload": "update", "seconds": 0.2, "warmup_s": 0, "threads": 2, **options}
+    return study.measure("t", [baseline.arm(changes)], repeats=1, sample=True, **options, **baseline.options)
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+def test_a_run_changes_settings_only_while_it_lasts(theirs, tmp_path, capsys):
+    before, during = state(theirs), {}
+
+    def probe(server):
+        during.update(state(theirs)[0])
+        yield
+
+    baseline = lab.existing_server(address(theirs), set_global=True)
+    script = "UPDATE sbtest1 SET k = @@sort_buffer_size WHERE id = 1;"
+    run = measure(baseline, tmp_path, {**CHANGES, "sort_buffer_size": "1M"}, probes=[probe], workload=script)
+
+    assert run.trials.tps[0] > 0 and run.trials.engine[0] == theirs._engine.name
+    assert (during["innodb_io_capacity"], during["innodb_buffer_pool_size"]) == ("321", str(2**28))
+    assert during["innodb_max_dirty_pages_pct_lwm"] == "5.000000"  # dragged along, and so to be put back too
+    assert during["sort_buffer_size"] == before[0]["sort_buffer_size"]
+    assert theirs.sql("SELECT k FROM innolab.sbtest1 WHERE id = 1").k[0] == 2**20
+    assert state(theirs) == before
+    stored = "".join(path.read_text() for path in tmp_path.iterdir()) + capsys.readouterr().out
+    assert not [secret for secret in (PASSWORD, "127.0.0.1", "admin") if secret in stored]
+
+
+@pytest.mark.parametrize("ending", ["ctrl-c", "kill", "kill with its guard"])
+def test_an_interrupted_run_is_undone(theirs, tmp_path, ending):
+    before = state(theirs)
+    environment = os.environ | {"INNOLAB_LOCK": str(tmp_path / "lock")}
+    command = [sys.executable, "-c", LONG_TRIAL, address(theirs), str(tmp_path / "run")]
+    with subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL) as process:
+        try:
+            eventually(lambda: len(psutil.Process(process.pid).children()) > 1 and state(theirs) != before)
+            children = psutil.Process(process.pid).children()
+            assert not [child for child in children if PASSWORD in " ".join(child.cmdline())]
+            for child in children if ending == "kill with its guard" else ():
+                if "pickle" in " ".join(child.cmdline()):
+                    child.kill()
+            process.send_signal(signal.SIGINT if ending == "ctrl-c" else signal.SIGKILL)
+            process.wait(30)
+        finally:
+            process.kill()
+    if ending == "kill":
+        eventually(lambda: state(theirs) == before)
+    if ending == "kill with its guard":
+        assert state(theirs)[0]["innodb_io_capacity"] == "321"
+        theirs.sql("SET GLOBAL innodb_io_capacity = 555")  # the owner's own change, which must stand
+        report = lab.existing_server(address(theirs)).report
+        assert "innodb_buffer_pool_size" in report.option[report.action == "put back"].tolist()
+        assert state(theirs)[0]["innodb_io_capacity"] == "555"
+        theirs.sql(f"SET GLOBAL innodb_io_capacity = {before[0]['innodb_io_capacity']}")
+    assert state(theirs) == before
+
+
+def test_a_refused_value_undoes_the_ones_before_it(theirs, tmp_path):
+    before = state(theirs)
+    baseline = lab.existing_server(address(theirs), set_global=True)
+    run = measure(baseline, tmp_path, {"innodb_io_capacity": 321, "innodb_stats_method": "guess"}, tolerant=True)
+    assert "innodb_stats_method" in run.failed.reason[0]
+    assert state(theirs) == before
+
+
+def test_globals_need_the_opt_in_and_nothing_is_restarted(theirs):
+    baseline = lab.existing_server(address(theirs))
+    with pytest.raises(lab.LabError, match="turn set_global on"):
+        baseline.arm({"innodb_io_capacity": 321})
+    with pytest.raises(lab.LabError, match="only with a restart"):
+        baseline.arm({"innodb_read_io_threads": 9})
+
+
+def test_a_schema_that_the_lab_did_not_make_is_refused(theirs):
+    before = state(theirs)
+    with pytest.raises(lab.LabError, match="the lab did not make it"):
+        lab.existing_server(address(theirs, rest="/shop"))
+    assert state(theirs) == before
+
+
+def test_a_dump_or_script_that_names_another_schema_is_stopped(theirs, tmp_path):
+    before, baseline = state(theirs), lab.existing_server(address(theirs))
+    (tmp_path / "dump.sql").write_text("CREATE TABLE t (id INT);\nUSE shop;\nDROP TABLE orders;\n")
+    with pytest.raises(lab.LabError, match="dump.sql, line 2: `USE`"):
+        measure(baseline, tmp_path / "a", {}, data=lab.sql_data(tmp_path / "dump.sql"), workload="SELECT 1;")
+    with pytest.raises(lab.LabError, match="line 2: shop is another schema"):
+        measure(baseline, tmp_path / "b", {}, workload="SELECT 1;\nDELETE FROM `shop`.orders;")
+    assert state(theirs) == before
+
+
+@pytest.mark.parametrize(
+    ("sql", "allowed"),
+    [
+        ("/*!40101 SET @OLD=@@CHARACTER_SET_CLIENT */", True),
+        (
+            "/*!50003 CREATE*/ /*!50017 DEFINER=`a`@`b`*/ /*!50003 TRIGGER x BEFORE INSERT ON t FOR EACH ROW DO 1 */",
+            True,
+        ),
+        ("INSERT INTO t VALUES ('shop.orders', 'SET GLOBAL x = 1', 1.5)", True),
+        ("SELECT o.id, @@global.version FROM orders o", True),
+        ("SET @@GLOBAL.GTID_PURGED=/*!80000 '+'*/ 'x'", False),
+        ("SET @a = 1,GLOBAL max_connections = 1", False),
+        ("/*!40000 DROP DATABASE IF EXISTS `x`*/", False),
+        ("UPDATE SHOP /* x */ . orders SET id = 1", False),
+        ("SELECT 1 INTO OUTFILE 'x'", False),
+        ("FLUSH TABLES", False),
+    ],
+)
+def test_what_counts_as_leaving_the_schema(sql, allowed):
+    try:
+        confine.check("here", sql, ["shop"])
+    except lab.LabError:
+        assert not allowed
+    else:
+        assert allowed
+
+
+def test_a_modest_account_goes_on_and_is_told_what_it_lacks(theirs, tmp_path):
+    baseline = lab.existing_server(address(theirs, "modest"), set_global=True)
+    assert "PROCESS" in " ".join(baseline.report.why) and "SYSTEM_VARIABLES_ADMIN" in " ".join(baseline.report.why)
+    assert "privilege" in measure(baseline, tmp_path / "a", {"innodb_io_capacity": 321}, tolerant=True).failed.reason[0]
+    assert "dirty_pages" in measure(baseline, tmp_path / "b", {}).metrics.metric.tolist()
+
+
+def write_certificate(folder):
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, folder.name)])
+    now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+    builder = builder.add_extension(
+        x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), False
+    )
+    pem = serialization.Encoding.PEM
+    folder.mkdir()
+    (folder / "cert").write_bytes(builder.sign(key, hashes.SHA256()).public_bytes(pem))
+    (folder / "key").write_bytes(
+        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    )
+    return folder
+
+
+def test_tls_is_verified_and_the_login_can_come_from_an_option_file(theirs, tmp_path, monkeypatch):
+    own, other = write_certificate(tmp_path / "own"), write_certificate(tmp_path / "other")
+    theirs.sql(f"SET GLOBAL ssl_ca = '{own}/cert', GLOBAL ssl_cert = '{own}/cert', GLOBAL ssl_key = '{own}/key'")
+    theirs.sql("ALTER INSTANCE RELOAD TLS")
+    theirs.sql(f"CREATE USER secure@'127.0.0.1' IDENTIFIED BY '{PASSWORD}' REQUIRE SSL")
+    theirs.sql("GRANT ALL ON innolab.* TO secure@'127.0.0.1'")
+    (tmp_path / "login.cnf").write_text(f'[client]\nuser = secure\npassword = "{PASSWORD}"\n')
+    monkeypatch.setenv("MYSQL_PWD", "wrong-word")
+    start = f"mysql+pymysql://127.0.0.1:{theirs._port}?read_default_file={tmp_path}/login.cnf"
+
+    run = measure(lab.existing_server(f"{start}&ssl_ca={own}/cert"), tmp_path / "run", {})
+    assert run.trials[["transport", "driver"]].to_numpy().tolist() == [["tls", "pymysql"]]
+    for bad, message in ((f"{start}&ssl_ca={other}/cert", "CERTIFICATE_VERIFY"), (address(theirs), "Access denied")):
+        with pytest.raises(lab.LabError, match=message) as caught:
+            lab.existing_server(bad)
+        assert PASSWORD not in str(caught.value) and "wrong-word" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["mysql://a:hunter2@h/x", "mysql://a@h?password=hunter2", "a:hunter2@h", "mysql://a:hunter2", "postgresql://a@h"],
+)
+def test_a_bad_url_is_refused_without_being_repeated(text):
+    with pytest.raises(lab.LabError, match="URL") as caught:
+        url.address(text)
+    assert "hunter2" not in str(caught.value)
