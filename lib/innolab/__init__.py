@@ -26,7 +26,7 @@ _PUBLIC = {
     "probes.topology": ["cpu_sets"],
     "results.run": ["Run"],
     "results.folder": ["read_run"],
-    "results.logs": ["import_logs"],
+    "results.logs": ["import_logs", "gather_runs"],
     "analysis.intervals": ["Estimate", "mean", "ratio", "ratios", "t_interval"],
     "analysis.latency": ["percentile"],
     "analysis.stalls": ["rates", "stalls"],

@@ -21,6 +21,8 @@ def plot_curves(trials: pd.DataFrame, y: str, hue: str, x: str = "threads", ax: 
         return nothing_measured(ax)
     levels = sorted(trials[hue].unique())
     options = {"marker": "o", "errorbar": t_interval, "palette": style.palette(levels), "hue_order": levels, **more}
+    if options.get("style") and trials[options["style"]].nunique() == 1:
+        del options["style"]
     sns.lineplot(trials, x=x, y=y, hue=hue, ax=ax, **options)
     if x == "threads":
         ax.set(xscale="log", xlabel="connections")

@@ -21,7 +21,8 @@ class Job:
     session: tuple[str, ...] = ()  # SQL that each connection runs first
     processes: int = 1
     placement: Placement = Placement()
-    io: str = "epoll"  # or "io_uring", from which the native driver falls back where the kernel lacks it
+    io: str = "io_uring"  # the native driver's first choice; it falls back to "epoll"
+    queued: int = 0  # statements known to be waiting for a server CPU; the driver may sleep until as many have replies
     sysbench: tuple[str, ...] = ()  # sysbench's own script for this workload, then its options
 
 

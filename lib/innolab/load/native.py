@@ -25,7 +25,8 @@ def open_driver(job: Job) -> Workers:
 def _launch(workers: Workers, clients: range) -> None:
     job = workers.job
     gap_ps = round(1e12 * job.threads / len(clients) / job.rate) if job.rate else 0
-    tokens: list[_Token] = [job.io == "io_uring", gap_ps, *_Encoder(job).program(), len(clients)]
+    batch = max(1, min(32, job.queued // job.processes))
+    tokens: list[_Token] = [job.io == "io_uring", batch, gap_ps, *_Encoder(job).program(), len(clients)]
     with ExitStack() as ours:  # the worker gets its own copy of each socket
         fds = []
         for client in clients:

@@ -52,6 +52,11 @@ def tool(package: str) -> Path:
     return from_conda_forge(paths.cache() / "tools" / package, package)
 
 
+def library(name: str) -> str:
+    """The path of a library to preload. jemalloc is known by name, and installed on first use."""
+    return str(tool("libjemalloc") / "lib/libjemalloc.so.2") if name == "jemalloc" else name
+
+
 def mysql_5_5(prefix: Path) -> None:
     by_hand = "unpack a MySQL 5.5 release and give the path of its bin/mysqld as the engine"
     with locks.machine():

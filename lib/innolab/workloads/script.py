@@ -11,6 +11,8 @@ from innolab.workloads import expression, sqltext
 from innolab.workloads.expression import Expression
 
 _PREPARABLE = re.compile(r"(SELECT|INSERT|UPDATE|DELETE|REPLACE|WITH|CALL)\b", re.IGNORECASE)
+_READ = re.compile(r"(SELECT|BEGIN|START|COMMIT)\b", re.IGNORECASE)
+_LOCKING = re.compile(r"\b(FOR|LOCK|GET_LOCK|SLEEP)\b", re.IGNORECASE)
 _MOST_VARIANTS = 256
 _STRING_SEED = Expression("random", (expression.constant(0), expression.constant(2**62)))
 
@@ -60,6 +62,10 @@ class Script:
     source: str = field(repr=False)  # where it came from, for messages
     steps: tuple[Assignment | Statement, ...]
     weight: int = 1
+
+    def only_reads(self) -> bool:
+        texts = ["".join(p for p in step.parts if isinstance(p, str)) for step in self.steps if isinstance(step, Statement)]
+        return all(_READ.match(text) and not _LOCKING.search(text) for text in texts)
 
     def render(self, random: Random, client_id: int = 0) -> Iterator[tuple[Statement, str]]:
         """Draw the variables, and give each statement of one transaction with its text."""

@@ -27,7 +27,7 @@ static struct tally {
 
 static const struct io *io;
 static struct program program;
-static int count, idle_count, *idle;
+static int batch, count, idle_count, *idle;
 static int64_t *by_script, gap_ps, deadline; /* gap_ps: time between arrivals, or 0 for a closed loop */
 
 static int64_t now(void) {
@@ -147,7 +147,7 @@ static void run_slice(int64_t length) {
             arrived++;
         }
         if (idle_count == count && time >= deadline) break;
-        io->wait(wake - time, deliver);
+        io->wait(wake - time, time < deadline ? batch : 1, deliver);
     }
     report(time - start, arrivals - arrived);
 }
@@ -156,6 +156,7 @@ int main(void) {
     setvbuf(stdout, NULL, _IOLBF, 1 << 16);
     prctl(PR_SET_TIMERSLACK, 1ul);
     bool try_uring = read_number();
+    batch = (int)read_number();
     gap_ps = read_number();
     /* Do not preempt the server for each reply: let replies pile up and handle them together, at half the cost.
      * A fixed rate has appointments to keep, so it stays as it is. */
@@ -179,7 +180,7 @@ int main(void) {
     io = try_uring && io_uring.open(fds, count) ? &io_uring : &io_epoll;
     if (io == &io_epoll) io->open(fds, count);
 
-    for (int started = 0; idle_count < count; io->wait(idle_count < count ? SECOND : 0, deliver))
+    for (int started = 0; idle_count < count; io->wait(idle_count < count ? SECOND : 0, 1, deliver))
         for (; started < count && started - idle_count < 64; started++) { /* a few at a time, to spare the scheduler */
             connections[started].state = PREPARING;
             prepare_next(connections + started);

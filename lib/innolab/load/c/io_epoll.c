@@ -27,7 +27,8 @@ static void send_now(int connection, const uint8_t *data, size_t size) {
     }
 }
 
-static void wait_epoll(int64_t timeout_ns, on_bytes deliver) {
+static void wait_epoll(int64_t timeout_ns, int batch, on_bytes deliver) {
+    (void)batch; /* epoll wakes at the first reply */
     static struct epoll_event events[1024];
     static uint8_t buffer[1 << 16];
     if (timeout_ns < 1000000) { /* epoll_wait counts in milliseconds, too coarse for a fixed rate */

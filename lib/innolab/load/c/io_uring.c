@@ -13,7 +13,7 @@ enum { SYS_SETUP = 425, SYS_ENTER = 426, SYS_REGISTER = 427, REGISTER_BUFFER_RIN
 enum { SETUP_CQSIZE = 1 << 3, SETUP_SUBMIT_ALL = 1 << 7, SETUP_SINGLE_ISSUER = 1 << 12, SETUP_DEFER_TASKRUN = 1 << 13 };
 enum { OP_SEND = 26, OP_RECV = 27, RECV_MULTISHOT = 1 << 1, SQE_BUFFER_SELECT = 1 << 5, SQE_SKIP_SUCCESS = 1 << 6 };
 enum { ENTER_GETEVENTS = 1, ENTER_EXT_ARG = 1 << 3, CQE_MORE = 1 << 1, CQE_BUFFER_SHIFT = 16 };
-enum { ENTRIES = 1024, BUFFERS = 1024, BUFFER_SIZE = 4096 };
+enum { ENTRIES = 1024, BUFFERS = 1024, BUFFER_SIZE = 4096, LONGEST_BATCH_NS = 1000000 };
 
 struct parameters {
     uint32_t sq_entries, cq_entries, flags, unused[7];
@@ -87,8 +87,8 @@ static void send_later(int connection, const uint8_t *data, size_t size) {
                         .size = (uint32_t)size, .message_flags = MSG_NOSIGNAL | MSG_WAITALL, .user_data = IS_SEND});
 }
 
-static void wait_uring(int64_t timeout_ns, on_bytes deliver) {
-    enter(timeout_ns, 1);
+static void wait_uring(int64_t timeout_ns, int batch, on_bytes deliver) {
+    enter(batch > 1 && timeout_ns > LONGEST_BATCH_NS ? LONGEST_BATCH_NS : timeout_ns, (unsigned)batch);
     while (*cq_head != *cq_tail) {
         struct cqe cqe = cqes[(*cq_head)++ & cq_mask];
         if (cqe.user_data == IS_SEND) lost(cqe.result < 0 ? -cqe.result : 0); /* only a failed send is reported */
