@@ -170,3 +170,8 @@ def test_a_file_that_points_at_canaries_leaves_them_untouched(tmp_path, engine):
 def test_a_value_that_stops_the_server_is_traced_to_its_line(line):
     with pytest.raises(lab.LabError, match=f"line 3: mysql-8.4.* refuses this {line.partition('=')[0]}"):
         lab.read_option_file(f"[mysqld]\nback_log=50\n{line}\nsort_buffer_size=1M\n")
+
+
+def test_utf8_is_the_character_set_that_the_server_calls_utf8mb3():
+    asked = {"character_set_server": "utf8", "collation_server": "utf8_bin"}
+    assert not dialect.mismatches(asked, {"character_set_server": "utf8mb3", "collation_server": "utf8mb3_bin"})

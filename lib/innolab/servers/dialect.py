@@ -147,7 +147,7 @@ def size(value: Any) -> int:
 
 
 def _normal(value: Any) -> float | str:
-    text = str(value).strip().upper()
+    text = str(value).strip().upper().replace("UTF8MB3", "UTF8")  # two names for one character set
     if match := re.fullmatch(r"(\d+)([KMGT]?)", text):
         return int(match[1]) << 10 * " KMGT".index(match[2] or " ")
     if re.fullmatch(r"\d*\.\d+", text):
