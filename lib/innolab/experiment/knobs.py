@@ -16,6 +16,11 @@ class Knob:
     levels: tuple[Any, ...]
     is_range: bool  # its levels are the rungs of a ladder, so neighbours are alike
 
+    def place(self, value: Any) -> float:
+        """A stored value's position among the levels, or NaN. In a table, 200 may have become 200.0, and true ON."""
+        names = list(map(_spelling, self.levels))
+        return names.index(_spelling(value)) if _spelling(value) in names else math.nan
+
 
 def knobs(spec: Mapping[str, Any]) -> dict[str, Knob]:
     """Each setting's levels, from a list, one value, or a range written LOW..HIGH or {low: LOW, high: HIGH}."""
@@ -59,3 +64,10 @@ def _size(count: float) -> str:
         return f"{kilobytes}K"
     megabytes = round(kilobytes / 1024)
     return f"{megabytes}M" if megabytes % 1024 or not megabytes else f"{megabytes // 1024}G"
+
+
+def _spelling(value: Any) -> str:
+    text = str(value).strip().upper().removesuffix(".0")
+    if size := re.fullmatch(r"(\d+)([KMGT])I?B?", text):
+        return str(int(size[1]) * 1024 ** " KMGT".index(size[2]))
+    return {"TRUE": "ON", "FALSE": "OFF"}.get(text, text)
