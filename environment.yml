@@ -28,6 +28,7 @@ dependencies:
   - hypothesis
   - mypy
   - pytest
+  - pytest-xdist
   - ruff
   - pip
   - pip:

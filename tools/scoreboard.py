@@ -23,9 +23,10 @@ def page() -> str:
             continue
         host = next(iter(run.manifest["hosts"].values()))
         machine = f"{host['cpus']} {'virtual ' * host['virtual']}CPUs ({host['cpu_model']}), {host['memory_gb']} GB"
+        engines, profile = ", ".join(sorted(set(run.trials.version))), run.manifest["parameters"]["profile"]
         lines = [
             f"## [{folder.name}](../notebooks/{folder.name}.ipynb)\n",
-            f"{machine}; {', '.join(sorted(set(run.trials.version)))}; {run.manifest['parameters']['profile']} profile.\n",
+            f"{machine}; {engines}; {profile} profile.\n",
             "| figure | claim | the article | here | verdict |",
             "| --- | --- | --- | --- | --- |",
         ]

@@ -1,5 +1,8 @@
 """The errors that a user is meant to read."""
 
+import difflib
+from collections.abc import Iterable
+
 
 class LabError(Exception):
     """A failure whose message names the cause and the remedy. It is shown without a traceback."""
@@ -10,3 +13,8 @@ class LabError(Exception):
 
 class TrialFailed(LabError):
     """The server or the driver broke down under load. The trial is recorded as failed and the run goes on."""
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence to append to a message, or nothing if no known word is close."""
+    return "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(word, list(known), 1))

@@ -53,9 +53,18 @@ def machine() -> Iterator[None]:
 
 @contextmanager
 def held(path: Path) -> Iterator[None]:
-    fd = os.open(path, os.O_RDONLY)
+    fd = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)  # NFS locks only what is open for writing
     try:
         fcntl.flock(fd, fcntl.LOCK_EX)
         yield
     finally:
         os.close(fd)
+
+
+@contextmanager
+def building(target: Path) -> Iterator[None]:
+    """Have one entry of the cache to ourselves, which hosts that share a home folder need."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    (lock := target.with_name(f".{target.name}.lock")).touch()
+    with held(lock):
+        yield

@@ -83,7 +83,9 @@ def measured_text(measured: float, low: float, high: float) -> str:
     def short(number: float) -> str:
         return f"{number:,.0f}" if abs(number) >= 1000 else f"{number:.4g}" if 0.9 < number < 1.1 else f"{number:.3g}"
 
-    return "" if math.isnan(measured) else short(measured) + ("" if math.isnan(low) else f" [{short(low)}, {short(high)}]")
+    return (
+        "" if math.isnan(measured) else short(measured) + ("" if math.isnan(low) else f" [{short(low)}, {short(high)}]")
+    )
 
 
 def for_display(rows: Iterable[Finding]) -> pd.DataFrame:

@@ -14,7 +14,9 @@ from innolab.analysis import style
 from innolab.analysis.intervals import t_interval
 
 
-def plot_curves(trials: pd.DataFrame, y: str, hue: str, x: str = "threads", ax: Axes | None = None, **more: Any) -> Axes:
+def plot_curves(
+    trials: pd.DataFrame, y: str, hue: str, x: str = "threads", ax: Axes | None = None, **more: Any
+) -> Axes:
     """seaborn's lineplot of means with 95% intervals over repeats: from zero, and by connections on a log axis."""
     ax = ax or plt.gca()
     if trials.empty or y not in trials:
@@ -82,16 +84,25 @@ def plot_flame(stacks: pd.DataFrame, highlight: str = "", ax: Axes | None = None
     ax = ax or plt.gca()
     if stacks.empty:
         return nothing_measured(ax)
-    shares = (100 * stacks.groupby("stack")["samples"].sum() / stacks["samples"].sum()).sort_index(key=lambda s: s + ";")
+    shares = (100 * stacks.groupby("stack")["samples"].sum() / stacks["samples"].sum()).sort_index(
+        key=lambda s: s + ";"
+    )
     frames = shares.index.to_series().str.split(";", expand=True)
     left = shares.cumsum() - shares
     for depth in frames:
         spans = pd.DataFrame({"name": frames[depth], "left": left, "width": shares})
-        spans = spans.groupby([frames[d] for d in range(depth + 1)]).agg({"name": "first", "left": "min", "width": "sum"})
+        spans = spans.groupby([frames[d] for d in range(depth + 1)]).agg(
+            {"name": "first", "left": "min", "width": "sum"}
+        )
         hot = spans["name"].str.contains(highlight or "$^")
         ax.barh(depth, spans["width"], 0.95, spans["left"], color=np.where(hot, style.ORANGE, "#DCEBF5"), linewidth=0.4)
         for name, start, width in spans[spans["width"] >= 5].itertuples(index=False):
             ax.text(start + 0.4, depth, name[: int(width * 1.3)], va="center", fontsize=7)
-    ax.set(xlim=(0, 100), yticks=[], xlabel="share of the server's CPU samples (%)", ylabel="calls, outermost at the bottom")
+    ax.set(
+        xlim=(0, 100),
+        yticks=[],
+        xlabel="share of the server's CPU samples (%)",
+        ylabel="calls, outermost at the bottom",
+    )
     ax.grid(False)
     return ax

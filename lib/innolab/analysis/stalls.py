@@ -71,6 +71,10 @@ def _cause(during: pd.DataFrame, disk_mb_per_s: float | None) -> str:
     pool_full = "free_pages" in during and during["free_pages"].min() <= 0.002 * peak("pool_pages")
     if peak("free_page_waits_per_s") > 0 or (pool_full and peak("pool_misses_per_s") > 0):
         return "no free pages"
-    if peak("disk_write_bytes_per_s") >= 0.8 * 2**20 * disk_mb_per_s if disk_mb_per_s else peak("disk_busy_s_per_s") >= 0.9:
+    if (
+        peak("disk_write_bytes_per_s") >= 0.8 * 2**20 * disk_mb_per_s
+        if disk_mb_per_s
+        else peak("disk_busy_s_per_s") >= 0.9
+    ):
         return "disk saturated"
     return "none of these"

@@ -12,7 +12,15 @@ import seaborn as sns
 from innolab.results import folder as store
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
-BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#666666"
+BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY = (
+    "#0072B2",
+    "#E69F00",
+    "#009E73",
+    "#D55E00",
+    "#CC79A7",
+    "#56B4E9",
+    "#666666",
+)
 _CYCLE = [BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY, "#000000", "#B8A800"]
 _FIXED = {
     **{"mysql-5.5": RED, "mysql-5.7": GREEN, "mysql-8.0": SKY, "mysql-8.4": BLUE, "mysql-9": PURPLE, "mariadb": ORANGE},

@@ -29,9 +29,15 @@ def report() -> Iterator[str]:
         "speculation controls": host.speculation_refused("both"),
         "Optuna": _extra("optuna", "search"),
         "Dask": _extra("distributed", "cluster"),
-        "4,096 connections": None if files >= 14000 else f"the hard limit on open files is {files}: raise `ulimit -Hn` to 16384",
-        "scaling over cores": None if facts["cpus"] >= 16 else f"{facts['cpus']} CPUs show mechanisms; scaling claims need 16 to 64",
-        "an idle machine": None if load < 0.25 * facts["cpus"] else f"the load average is {load:.1f}: stop other work first",
+        "4,096 connections": None
+        if files >= 14000
+        else f"the hard limit on open files is {files}: raise `ulimit -Hn` to 16384",
+        "scaling over cores": None
+        if facts["cpus"] >= 16
+        else f"{facts['cpus']} CPUs show mechanisms; scaling claims need 16 to 64",
+        "an idle machine": None
+        if load < 0.25 * facts["cpus"]
+        else f"the load average is {load:.1f}: stop other work first",
     }
     yield "\nWhat studies can use"
     for name, problem in checks.items():

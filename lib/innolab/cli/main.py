@@ -76,7 +76,9 @@ def list_() -> None:
 def import_(
     files: list[Path],
     out: Annotated[Path, typer.Option(help="A new run folder.")],
-    pattern: Annotated[str | None, typer.Option(help="Factors from paths, as in '{engine}/thr{threads}/res.txt'.")] = None,
+    pattern: Annotated[
+        str | None, typer.Option(help="Factors from paths, as in '{engine}/thr{threads}/res.txt'.")
+    ] = None,
     decimal: Annotated[str | None, typer.Option(help="A table's decimal mark, . or , where it is in doubt.")] = None,
 ) -> None:
     """Turn other tools' logs into a run folder."""
@@ -92,7 +94,9 @@ def import_(
 def jupyter(context: typer.Context) -> None:
     """Open the notebooks in JupyterLab. Further arguments go to it."""
     if paths.home() == paths.BUNDLE:
-        raise LabError("There is no copy of the notebooks to work in here. Make one with `innolab init DIR`, and go there.")
+        raise LabError(
+            "There is no copy of the notebooks to work in here. Make one with `innolab init DIR`, and go there."
+        )
     options = [f"--ServerApp.root_dir={paths.home()}", "--LabApp.default_url=/lab/tree/notebooks"]
     options += ["--allow-root"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
     os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", *options, *context.args])
@@ -158,7 +162,9 @@ def _parameters(words: list[str], file: Path | None) -> dict[str, Any]:
     for start in range(0, len(words), 3):
         flag, *pair = words[start : start + 3]
         if flag not in ("-p", "--parameters") or len(pair) < 2:
-            raise LabError(f"Cannot read the arguments at {flag!r}. A parameter is written -p NAME VALUE, as in -p threads 1,8,64.")
+            raise LabError(
+                f"Cannot read the arguments at {flag!r}. A parameter is written -p NAME VALUE, as in -p threads 1,8,64."
+            )
         values[pair[0]] = pair[1]
     return {str(name): value for name, value in values.items()}
 
@@ -182,7 +188,9 @@ def _require_finished(folder: Path) -> None:
     from innolab.results.folder import read_manifest
 
     if (folder / "manifest.json").exists() and read_manifest(folder).get("finished") is False:
-        raise LabError("Some trials failed and are in no mean; trials.csv says why. The same command measures them again.")
+        raise LabError(
+            "Some trials failed and are in no mean; trials.csv says why. The same command measures them again."
+        )
 
 
 def main() -> None:

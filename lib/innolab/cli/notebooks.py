@@ -1,6 +1,5 @@
 """Execute a study's notebook with papermill, relay its progress, and write its report."""
 
-import difflib
 import json
 import logging
 import os
@@ -17,7 +16,7 @@ from typing import Any
 import nbformat
 
 from innolab import paths, progress
-from innolab.errors import LabError
+from innolab.errors import LabError, did_you_mean
 from innolab.experiment import parameters as params
 
 
@@ -29,8 +28,7 @@ def load(study: str) -> nbformat.NotebookNode:
     known = studies()
     path = Path(study) if study.endswith(".ipynb") and Path(study).is_file() else known.get(Path(study).stem)
     if not path:
-        close = difflib.get_close_matches(study, known, 1)
-        raise LabError(f"There is no study {study!r}.{f' Did you mean {close[0]}?' if close else ''} Choose from {', '.join(known)}.")
+        raise LabError(f"There is no study {study!r}.{did_you_mean(study, known)} Choose from {', '.join(known)}.")
     try:
         return nbformat.read(path, as_version=4)
     except (ValueError, nbformat.ValidationError):
@@ -146,6 +144,10 @@ def _relayed(events: Path) -> Iterator[dict[str, str]]:
 def _show(event: Mapping[str, str]) -> None:
     if sys.stdout.isatty():
         width = shutil.get_terminal_size().columns - 1
-        print("\r\033[K" + (event["note"] + "\n" if "note" in event else event.get("status", "")[:width]), end="", flush=True)
+        print(
+            "\r\033[K" + (event["note"] + "\n" if "note" in event else event.get("status", "")[:width]),
+            end="",
+            flush=True,
+        )
     elif text := event.get("note") or event.get("status"):
         print(text, flush=True)

@@ -63,10 +63,14 @@ class Cluster:
         try:
             self._client.wait_for_workers(1, timeout=15)
         except TimeoutError:
-            raise LabError("The Dask scheduler has no worker. Start `dask worker ADDRESS --nthreads 1` on each host.") from None
+            raise LabError(
+                "The Dask scheduler has no worker. Start `dask worker ADDRESS --nthreads 1` on each host."
+            ) from None
         for address, threads in self._client.nthreads().items():
             if threads != 1:
-                raise LabError(f"The worker {address} would run {threads} blocks at once. Restart it with --nthreads 1.")
+                raise LabError(
+                    f"The worker {address} would run {threads} blocks at once. Restart it with --nthreads 1."
+                )
         found = self._client.run(identity, on_error="return")
         for address, answer in found.items():
             if isinstance(answer, BaseException) or answer["code"] != _code_version():
@@ -95,7 +99,9 @@ class Cluster:
             if self._present():
                 last_seen = time.monotonic()
             elif time.monotonic() - last_seen > min(20, processes.patience()):
-                raise LabError("Every worker is gone. Finished trials are kept: start them and run the same command again.")
+                raise LabError(
+                    "Every worker is gone. Finished trials are kept: start them and run the same command again."
+                )
         return done[0]
 
 

@@ -121,8 +121,8 @@ def _prepare(server: Server, trial: Trial, in_memory: bool, stack: ExitStack) ->
                 session._rows(f"CHECKSUM TABLE {table}")  # reads every row into the buffer pool
     if setup.companion:
         _start_companion(setup.companion.replace("{pid}", str(server.pid)), stack)
-    for statements in setup.hold:
-        stack.enter_context(server._address("socket").socket_after_login(statements))
+    if setup.hold:
+        stack.enter_context(server._address(setup.transport).sockets(setup.hold))
 
 
 def _start_companion(command: str, stack: ExitStack) -> None:

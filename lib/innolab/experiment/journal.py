@@ -77,7 +77,9 @@ class Journal:
                 if len(table):
                     parts.setdefault(name, []).append(table.assign(trial_id=number)[["trial_id", *table.columns]])
         self.save()
-        store.add_trials(self.folder, {name: pd.concat([t.astype(object) for t in some]) for name, some in parts.items()})
+        store.add_trials(
+            self.folder, {name: pd.concat([t.astype(object) for t in some]) for name, some in parts.items()}
+        )
         self._trials += len(finished.results)
 
     def _server_id(self, facts: Mapping[str, Any] | None) -> str | None:

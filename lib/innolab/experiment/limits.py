@@ -2,7 +2,7 @@
 
 import math
 
-_FULL = 0.85
+_FULL = 0.8
 
 
 def limit(

@@ -60,7 +60,9 @@ class Load:
             self._confirm_transport()
         self._beside = None
         if self.setup.beside:
-            beside = replace(job, scripts=self.setup._beside_scripts, threads=self.setup.beside[1], rate=None, seed=seed + 1)
+            beside = replace(
+                job, scripts=self.setup._beside_scripts, threads=self.setup.beside[1], rate=None, seed=seed + 1
+            )
             self._beside = stack.enter_context(closing(DRIVERS[support.best_driver()](beside)))
 
     def shortest_slice(self) -> float:
@@ -240,6 +242,8 @@ class Load:
             server_cpus=server_cpus,
             client_most=self.job.threads if self.setup.driver == "sysbench" else self.job.processes,
             threads=self.job.threads,
-            kept_rate=bool(self.setup.rate and self.measured.transactions >= 0.98 * self.setup.rate * self.measured.seconds),
+            kept_rate=bool(
+                self.setup.rate and self.measured.transactions >= 0.98 * self.setup.rate * self.measured.seconds
+            ),
         )
         return columns

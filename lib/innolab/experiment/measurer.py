@@ -33,7 +33,13 @@ class Measurer:
         facts = self.call(host.facts) if self._scheduler else host.facts()
         recorded = {name: value for name, value in values.items() if name not in not_recorded}
         contents = _contents({name: value for name, value in recorded.items() if name != "engines"})
-        identity = fingerprint(study, [recorded, *contents] if contents else recorded, values["figure"], host.hardware(facts), facts["mitigations"])
+        identity = fingerprint(
+            study,
+            [recorded, *contents] if contents else recorded,
+            values["figure"],
+            host.hardware(facts),
+            facts["mitigations"],
+        )
         recorded = _without_paths(recorded | {"engines": list(self.engines)})
         self.journal = Journal(study, values["run_dir"], recorded, identity, reopen)
         salt = self.journal.manifest["started"]
@@ -108,7 +114,11 @@ def _labelled(specs: Sequence[str], remote: bool) -> dict[str, str]:
 def _contents(value: Any) -> list[str]:
     """Digests of the files that the parameters name, so that editing one begins another run."""
     if isinstance(value, dict | list):
-        return [digest for item in (value if isinstance(value, list) else [*value, *value.values()]) for digest in _contents(item)]
+        return [
+            digest
+            for item in (value if isinstance(value, list) else [*value, *value.values()])
+            for digest in _contents(item)
+        ]
     files = [os.path.expanduser(part) for part in str(value).split(",")] if isinstance(value, str | Path) else []
     readable = [Path(file) for file in files if os.path.isfile(file) and os.access(file, os.R_OK)]
     return [hashlib.sha256(file.read_bytes()).hexdigest() for file in readable]

@@ -1,7 +1,6 @@
 """A notebook's parameters: checked, converted, and filled in from the profile."""
 
 import ast
-import difflib
 import math
 import re
 from collections.abc import Collection, Iterable, Mapping
@@ -11,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from innolab.errors import LabError
+from innolab.errors import LabError, did_you_mean
 
 
 @dataclass(frozen=True)
@@ -77,8 +76,7 @@ def refuse_passwords(values: Mapping[str, Any]) -> None:
 def refuse_unknown(names: Iterable[str], known: Collection[str]) -> None:
     for name in names:
         if name not in known:
-            close = difflib.get_close_matches(name, known, 1)
-            hint = f" Did you mean {close[0]}?" if close else ""
+            hint = did_you_mean(name, known)
             raise LabError(f"Unknown parameter {name}.{hint} This notebook takes: {', '.join(known)}.")
 
 
@@ -92,7 +90,9 @@ def _convert(name: str, value: Any, parameter: Parameter) -> Any:
     if not isinstance(example, list):
         return _scalar(name, value, type(example), parameter)
     if isinstance(value, str):
-        value = _from_yaml(name, value) if value.lstrip().startswith("[") else [v for v in value.split(",") if v.strip()]
+        value = (
+            _from_yaml(name, value) if value.lstrip().startswith("[") else [v for v in value.split(",") if v.strip()]
+        )
     items = list(value) if isinstance(value, list | tuple | range) else [value]
     if example and not items:
         raise LabError(f"{name} needs at least one value, such as {example[0]}.")
@@ -102,7 +102,16 @@ def _convert(name: str, value: Any, parameter: Parameter) -> Any:
 def _scalar(name: str, value: Any, kind: type, parameter: Parameter) -> Any:
     text = str(value).strip()
     if kind is bool:
-        truths = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+        truths = {
+            "true": True,
+            "yes": True,
+            "on": True,
+            "1": True,
+            "false": False,
+            "no": False,
+            "off": False,
+            "0": False,
+        }
         if text.lower() not in truths:
             raise LabError(f"{name} must be true or false, not {value!r}.")
         return truths[text.lower()]

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from innolab import paths, processes, progress
-from innolab.errors import LabError
 from innolab.experiment import support
 from innolab.experiment.arms import Arm
 from innolab.experiment.setup import Setup
@@ -99,7 +98,7 @@ def make(name: str, trials: Sequence[Trial], design: Design) -> Plan:
         for block in _split(order.sample(kept, len(kept)), design.block_by):
             together = _split(block, design.group_by) if design.slice_s else [[trial] for trial in block]
             groups = [Group(tuple(t), repeat, design.seed + repeat, design.slice_s, design.tolerant) for t in together]
-            blocks.append(tuple(part for group in groups for part in _within_memory(group)))
+            blocks.append(tuple(part for group in groups for part in _within_limits(group)))
 
     groups = [group for block in blocks for group in block]
     snapshots = {(trial.setup.engine, trial.setup.data.fingerprint): trial.setup.data.size_bytes for trial in kept}
@@ -135,13 +134,14 @@ def _split(trials: Sequence[Trial], factors: Sequence[str]) -> list[list[Trial]]
     return list(parts.values())
 
 
-def _within_memory(group: Group) -> list[Group]:
-    """Halve a group until its servers fit in memory together."""
+def _within_limits(group: Group) -> list[Group]:
+    """Halve a group until its servers fit in memory together, and leave the machine room for other threads."""
     servers = list(group.servers().values())
-    if len(servers) == 1 or group.memory_bytes() <= _usable_memory():
+    fits = group.memory_bytes() <= _usable_memory() and sum(map(connections, servers)) <= host.thread_limit() // 2
+    if fits or len(servers) == 1:
         return [group]
     halves = (servers[: len(servers) // 2], servers[len(servers) // 2 :])
-    return [part for half in halves for part in _within_memory(replace(group, trials=tuple(sum(half, []))))]
+    return [part for half in halves for part in _within_limits(replace(group, trials=tuple(sum(half, []))))]
 
 
 def _refusal(summary: dict[str, Any], open_files: int) -> str | None:
@@ -155,7 +155,9 @@ def _refusal(summary: dict[str, Any], open_files: int) -> str | None:
     if short:
         return f"it needs {' and '.join(short)}. Choose a smaller profile, make room, or use a larger machine."
     if open_files > limit:
-        return f"it needs {open_files} open files and the hard limit is {limit}. Raise `ulimit -Hn` or use fewer threads."
+        return (
+            f"it needs {open_files} open files and the hard limit is {limit}. Raise `ulimit -Hn` or use fewer threads."
+        )
     return None
 
 

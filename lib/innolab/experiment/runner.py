@@ -49,5 +49,7 @@ def _measure_the_rest(
         for finished in stream:
             journal.add(name, finished)
             if "reason" in (first := finished.results[0].tables["trials"]):
-                progress.note(f"  {len(finished.results)} failed in repeat {finished.group.repeat}: {first['reason'][0]}")
+                progress.note(
+                    f"  {len(finished.results)} failed in repeat {finished.group.repeat}: {first['reason'][0]}"
+                )
             countdown.advance(len(finished.results), finished.group.seconds())

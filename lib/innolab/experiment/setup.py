@@ -1,12 +1,10 @@
 """What one arm asks for: its server, its load and its length."""
 
-import difflib
-import itertools
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Protocol
 
-from innolab.errors import LabError
+from innolab.errors import LabError, did_you_mean
 from innolab.experiment.arms import Arm
 from innolab.load.drivers import DRIVERS
 from innolab.processes import SPECULATION
@@ -96,8 +94,7 @@ def for_arm(arm: Arm, options: Mapping[str, Any]) -> Setup:
     """An option is a value or a function of the arm. Where it is not given, a factor of that name sets it."""
     for name in options:
         if name not in OPTIONS:
-            close = difflib.get_close_matches(name, OPTIONS, 1)
-            raise LabError(f"measure() has no option {name}.{f' Did you mean {close[0]}?' if close else ''}")
+            raise LabError(f"measure() has no option {name}.{did_you_mean(name, OPTIONS)}")
     chosen = {name: value for name, value in arm.items() if name in OPTIONS}
     chosen |= {name: value(arm) if callable(value) else value for name, value in options.items()}
     for name in ("server_cpus", "client_cpus"):

@@ -20,7 +20,6 @@ from innolab.results import folder as store
 from innolab.results.run import COLUMNS, Run
 
 
-
 class Study:
     """Checks the parameters found in `namespace`, and opens the run folder: a new one, an unfinished one, or a replay.
 
@@ -47,7 +46,13 @@ class Study:
         if values["mode"] == "replay" or not measures:
             self._folder = Path(values["run_dir"]).expanduser() if values["run_dir"] else paths.reference(name)
             self._manifest = self._stored_manifest() if measures else {"parameters": {}, "hosts": {}}
-            values |= self._manifest["parameters"]
+            stored = self._manifest["parameters"]
+            asked = [key for key in stored if key in declared and namespace.get(key) not in (None, declared[key].quick)]
+            if ignored := [key for key in asked if values[key] != stored[key]]:
+                progress.note(
+                    f"A replay keeps the stored run's parameters, so these are ignored: {', '.join(ignored)}."
+                )
+            values |= stored
             self._output = Path(os.environ[progress.OUTPUT]) if progress.OUTPUT in os.environ else None
         else:
             from innolab.experiment.measurer import Measurer  # replay needs none of this, nor Linux
@@ -142,7 +147,9 @@ class Study:
         hardware = f"Measured on {self.host['cpus']} CPUs ({self.host['cpu_model']})." if self.host else ""
         smoke = "Smoke profile: not a result." if self.parameters.profile == "smoke" else ""
         target = self._output and self._output / "figures" / name
-        style.finish_figure(" ".join(filter(None, (hardware, smoke, note))), target, data if name == self.parameters.figure else None)
+        style.finish_figure(
+            " ".join(filter(None, (hardware, smoke, note))), target, data if name == self.parameters.figure else None
+        )
 
     def save(self, name: str, text: str) -> None:
         """Keep a text file beside the findings."""
@@ -164,4 +171,6 @@ class Study:
         return manifest
 
     def _not_stored(self, what: str) -> LabError:
-        return LabError(f"The run in {paths.shown(self._folder)} has no {what}, so it cannot be replayed. Use mode=run.")
+        return LabError(
+            f"The run in {paths.shown(self._folder)} has no {what}, so it cannot be replayed. Use mode=run."
+        )

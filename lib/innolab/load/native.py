@@ -2,7 +2,6 @@
 
 import random
 from collections.abc import Iterator
-from contextlib import ExitStack
 
 from innolab.load.binaries import binary
 from innolab.load.interface import Job
@@ -27,11 +26,10 @@ def _launch(workers: Workers, clients: range) -> None:
     gap_ps = round(1e12 * job.threads / len(clients) / job.rate) if job.rate else 0
     batch = max(1, min(32, job.queued // job.processes))
     tokens: list[_Token] = [job.io == "io_uring", batch, gap_ps, *_Encoder(job).program(), len(clients)]
-    with ExitStack() as ours:  # the worker gets its own copy of each socket
-        fds = []
-        for client in clients:
-            fds.append(ours.enter_context(job.address.socket_after_login(job.session)).fileno())
-            tokens += [fds[-1], random.Random(f"{job.seed}/{client}").getrandbits(63), client]
+    with job.address.sockets([job.session] * len(clients)) as sockets:  # the worker gets its own copy of each
+        fds = [socket.fileno() for socket in sockets]
+        for client, fd in zip(clients, fds, strict=True):
+            tokens += [fd, random.Random(f"{job.seed}/{client}").getrandbits(63), client]
         setup = [b"%d" % t if isinstance(t, int) else b"%d %s" % (len(t.encode()), t.encode()) for t in tokens]
         workers.spawn([str(binary("driver"))], b" ".join(setup) + b"\n", fds)
 
@@ -73,8 +71,8 @@ class _Encoder:
                 self.prepared += variants
             first, selector = self.first_variant[variants], statement.selector()
             parts = list(statement.parameters())
-            yield from (_EXECUTE, self.slot(selector.name), first - selector.values[0]) if selector else (
-                _EXECUTE, -1, first
+            yield from (
+                (_EXECUTE, self.slot(selector.name), first - selector.values[0]) if selector else (_EXECUTE, -1, first)
             )
         else:
             yield from (_QUERY, -1, 0)

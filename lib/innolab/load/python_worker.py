@@ -27,7 +27,9 @@ class Tally:
         self.start = monotonic_ns()
         self.deadline = self.start + length_ns
         self.give_up = self.deadline + min(length_ns, 5 * SECOND)
-        self.arrivals = (self.start + round(i * SECOND / rate) for i in range(round(length_ns * rate / SECOND))) if rate else None
+        self.arrivals = (
+            (self.start + round(i * SECOND / rate) for i in range(round(length_ns * rate / SECOND))) if rate else None
+        )
         self.totals = dict.fromkeys(("transactions", "queries", "retries", "max_ns", "total_ns"), 0)
         self.counts: dict[str, Counter[int]] = {name: Counter() for name in ("buckets", "errors", "scripts")}
 

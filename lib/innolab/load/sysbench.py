@@ -68,7 +68,11 @@ class Sysbench:
 
     def _options(self) -> dict[str, object]:
         job, address = self.job, self.job.address
-        where = {"mysql-socket": address.socket} if address.socket else {"mysql-host": address.host, "mysql-port": address.port}
+        where = (
+            {"mysql-socket": address.socket}
+            if address.socket
+            else {"mysql-host": address.host, "mysql-port": address.port}
+        )
         return {
             **where,
             **{"mysql-user": address.user, "mysql-db": address.database, "db-driver": "mysql"},

@@ -17,7 +17,7 @@ _WANTED = ", ".join(f"'{name}'" for name in status.VARIABLES)
 def sample(server: "Server") -> dict[str, float]:
     metrics = status.from_status(dict(server._control._rows(f"SHOW GLOBAL STATUS WHERE Variable_name IN ({_WANTED})")))
     for row in _if_allowed(server, "SHOW ENGINE INNODB STATUS"):
-        metrics = status.from_monitor(row[-1]) | metrics
+        metrics |= status.from_monitor(row[-1])  # it wins, since MySQL 5.5's status counts flushed pages twice
     metrics = (dialect.checkpoint_limits(server._engine, server._variables) or _reported_limits(server)) | metrics
     if server._datadir:
         metrics |= disk.counters(server._datadir)

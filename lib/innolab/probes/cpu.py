@@ -53,6 +53,8 @@ def confirm(pid: int, placement: Placement, what: str) -> int:
     for status in thread_statuses(pid):
         for control, line in enumerate(_CONTROL_LINES):
             state = status.get(line, "")
-            if (control in SPECULATION[placement.speculation]) != (state in ("thread mitigated", "conditional disabled")):
+            if (control in SPECULATION[placement.speculation]) != (
+                state in ("thread mitigated", "conditional disabled")
+            ):
                 raise LabError(f"A thread of the {what} has {line} {state!r}, which is not {placement.speculation!r}.")
     return len(threads)

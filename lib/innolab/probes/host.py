@@ -12,7 +12,9 @@ import psutil
 
 from innolab.processes import SPECULATION
 
-_BOOT_OPTIONS = re.compile(r"(no)?(mitigations|spec|pti|mds|l1tf|tsx|retbleed|mmio|srbds|smt|gather|reg_file|tsa|vmscape|indirect)")
+_BOOT_OPTIONS = re.compile(
+    r"(no)?(mitigations|spec|pti|mds|l1tf|tsx|retbleed|mmio|srbds|smt|gather|reg_file|tsa|vmscape|indirect)"
+)
 _CONTROLS = ("speculative store bypass", "indirect branch speculation")  # in prctl's order
 
 
@@ -54,12 +56,20 @@ def memory_bytes() -> int:
     return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])
 
 
+def thread_limit() -> int:
+    limits = [_read(f"/proc/sys/kernel/{name}") for name in ("pid_max", "threads-max")]
+    limits += _cgroup_files(Path("/"), "", "pids.max")
+    return min((int(limit) for limit in limits if limit.isdigit()), default=32768)
+
+
 def speculation_refused(speculation: str) -> str | None:
     """Why the kernel will not let a process choose this, or None if it will."""
     for control in SPECULATION[speculation]:
         state = ctypes.CDLL(None).prctl(*map(ctypes.c_ulong, (52, control, 0, 0, 0)))  # PR_GET_SPECULATION_CTRL
         if state < 0 or not state & 1:
-            fixed = "not affected" if state == 0 else "always mitigated" if state > 0 and state & 12 else "never mitigated"
+            fixed = (
+                "not affected" if state == 0 else "always mitigated" if state > 0 and state & 12 else "never mitigated"
+            )
             return f"this kernel has no per-process control of {_CONTROLS[control]} ({fixed})"
     return None
 

@@ -38,7 +38,9 @@ def system_calls(server: Server) -> _Columns:
     assert server.pid
     with tempfile.TemporaryDirectory() as folder:
         table = Path(folder, "counts")
-        strace = processes.spawn(["strace", "-f", "-c", "-U", "calls", "-o", table, "-p", str(server.pid)], stderr=DEVNULL)
+        strace = processes.spawn(
+            ["strace", "-f", "-c", "-U", "calls", "-o", table, "-p", str(server.pid)], stderr=DEVNULL
+        )
         try:
             while any(status["TracerPid"] == "0" for status in cpu.thread_statuses(server.pid)):
                 if strace.poll() is not None:

@@ -72,7 +72,9 @@ class Run:
         foreign = {factor for plan in plans.values() for factor in plan["factors"]} - {*own, *COLUMNS["trials"]}
         trials = trials.drop(columns=[c for c in trials if c in foreign and trials[c].isna().all()])
         # Other experiments leave empty cells in a factor's column, which turns its integers into floats.
-        whole = [c for c in (*own, "threads") if c in trials and trials[c].dtype == float and (trials[c] % 1 == 0).all()]
+        whole = [
+            c for c in (*own, "threads") if c in trials and trials[c].dtype == float and (trials[c] % 1 == 0).all()
+        ]
         trials = trials.astype(dict.fromkeys(whole, int)).infer_objects()
         return replace(self, _tables={**self._tables, "trials": trials})
 

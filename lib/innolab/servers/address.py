@@ -2,7 +2,9 @@
 
 import functools
 import ssl
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from socket import socket as Socket
 from typing import Any
@@ -37,12 +39,23 @@ class Address:
             raise LabError(f"Cannot set up a connection for load: {error.args[-1]}.") from None
         return connection
 
-    def socket_after_login(self, session: Sequence[str] = ()) -> Socket:
-        """A logged-in socket that PyMySQL has let go of."""
-        connection: Any = self.connect(session)
-        taken = Socket(fileno=connection._sock.detach())
-        connection._force_close()
-        return taken
+    @contextmanager
+    def sockets(self, sessions: Sequence[Sequence[str]]) -> Iterator[list[Socket]]:
+        """For each list of statements, a logged-in socket that has run them and that PyMySQL has let go of."""
+        opened: list[Socket] = []
+
+        def log_in(session: Sequence[str]) -> None:
+            connection: Any = self.connect(session)
+            opened.append(Socket(fileno=connection._sock.detach()))
+            connection._force_close()
+
+        try:
+            with ThreadPoolExecutor(8) as pool:  # a login is mostly waiting for round trips
+                list(pool.map(log_in, sessions))
+            yield opened
+        finally:
+            for socket in opened:
+                socket.close()
 
     def engine(self, timeout: float | None) -> sqlalchemy.Engine:
         """For control and sampling. Autocommit keeps a sampler from holding a read view."""

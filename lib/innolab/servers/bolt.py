@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from random import Random
 
-from innolab import paths, processes, progress
+from innolab import locks, paths, processes, progress
 from innolab.errors import LabError
 from innolab.load import binaries
 from innolab.load.drivers import DRIVERS
@@ -42,13 +42,17 @@ class Bolt:
         key = fingerprint(engine.binary, stock.st_size, stock.st_mtime, scripts, self.data.fingerprint, self.seconds)
         folder = paths.cache() / "builds" / f"{engine.name}-bolt-{key}"
         optimized = replace(engine, binary=folder / "bin" / engine.binary.name)
-        if not (folder / ".complete").exists():
+        with locks.building(folder):
+            if (folder / ".complete").exists():
+                return optimized
             shutil.rmtree(folder, ignore_errors=True)
             (folder / "bin").mkdir(parents=True)
             (folder / "lib").symlink_to(engine.basedir / "lib")  # the binary finds its libraries beside itself
             self._optimize(engine, optimized.binary)
             if self._answers(engine) != self._answers(optimized):
-                raise LabError(f"The optimized {engine.name} answers differently from the stock one, so it is not used.")
+                raise LabError(
+                    f"The optimized {engine.name} answers differently from the stock one, so it is not used."
+                )
             (folder / ".complete").touch()
         return optimized
 
@@ -57,7 +61,9 @@ class Bolt:
         branches = perf.can_record(*_BRANCH_RECORDS)
         self._train(engine, samples, _BRANCH_RECORDS if branches else _PLAIN_SAMPLES)
         progress.status(f"Optimizing {engine.name} with BOLT")
-        processes.output([_tool("perf2bolt"), engine.binary, "-p", samples, "-o", profile, *([] if branches else ["-nl"])])
+        processes.output(
+            [_tool("perf2bolt"), engine.binary, "-p", samples, "-o", profile, *([] if branches else ["-nl"])]
+        )
         options = ["-reorder-blocks=ext-tsp", "-split-functions", "-lite"]
         if _has_relocations(engine.binary):  # only then can whole functions move
             options += ["-reorder-functions=cdsort", "-split-all-cold"]

@@ -1,11 +1,10 @@
 """Every difference between engines that a study has to care about. Studies use MySQL 8.4's names."""
 
-import difflib
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from innolab.errors import LabError
+from innolab.errors import LabError, did_you_mean
 from innolab.servers.engines import Engine
 
 Settings = dict[str, Any]
@@ -27,7 +26,7 @@ _OPTIONAL = {
     *("innodb_flush_sync", "innodb_io_capacity_max", "innodb_monitor_enable", "innodb_stats_persistent"),
     *("innodb_support_xa", "innodb_thread_concurrency", "innodb_buffer_pool_load_at_startup", "mysqlx"),
     *("innodb_buffer_pool_dump_at_shutdown", "performance_schema_instrument", "query_cache_size", "query_cache_type"),
-    *("table_open_cache_instances", "innodb_random_read_ahead", "innodb_max_dirty_pages_pct_lwm"),
+    *("table_open_cache_instances", "innodb_purge_rseg_truncate_frequency", "innodb_max_dirty_pages_pct_lwm"),
 }
 
 
@@ -88,8 +87,7 @@ def translate(engine: Engine, settings: Mapping[str, Any]) -> tuple[Settings, li
     lacking = [name for name in native if name not in engine.options]
     for name in lacking:
         if name not in _OPTIONAL:
-            close = difflib.get_close_matches(name, engine.options, 1)
-            raise LabError(f"{engine.name} has no setting {name}.{f' Did you mean {close[0]}?' if close else ''}")
+            raise LabError(f"{engine.name} has no setting {name}.{did_you_mean(name, engine.options)}")
     return {name: value for name, value in native.items() if name not in lacking}, lacking
 
 
@@ -102,7 +100,9 @@ def arguments(native: Mapping[str, Any]) -> list[str]:
         option = f"--{name.replace('_', '-')}"
         return option if value is None else f"{option}={int(value) if isinstance(value, bool) else value}"
 
-    return [argument(name, one) for name, value in native.items() for one in (value if isinstance(value, list) else [value])]
+    return [
+        argument(name, one) for name, value in native.items() for one in (value if isinstance(value, list) else [value])
+    ]
 
 
 def effective(native: Mapping[str, Any], variables: Mapping[str, str]) -> dict[str, str]:
@@ -114,7 +114,9 @@ def effective(native: Mapping[str, Any], variables: Mapping[str, str]) -> dict[s
 def mismatches(native: Mapping[str, Any], variables: Mapping[str, str]) -> list[str]:
     def agrees(name: str, asked: Any, got: Any) -> bool:
         if name == "innodb_buffer_pool_size":  # rounded up to a whole chunk in each instance
-            step = int(variables.get("innodb_buffer_pool_chunk_size", 0)) * int(variables.get("innodb_buffer_pool_instances", 1))
+            step = int(variables.get("innodb_buffer_pool_chunk_size", 0)) * int(
+                variables.get("innodb_buffer_pool_instances", 1)
+            )
             return bool(asked <= got <= asked + step)
         return name in _NOT_READ_BACK or asked == got
 

@@ -1,6 +1,5 @@
 """Engines by name or by path."""
 
-import difflib
 import functools
 import os
 import re
@@ -11,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from innolab import paths, processes
-from innolab.errors import LabError
+from innolab.errors import LabError, did_you_mean
 from innolab.servers import install
 
 # name: its package on conda-forge, where it has one
@@ -59,9 +58,8 @@ def check(spec: str) -> None:
     """Refuse what is neither an engine's name nor a file, without installing anything."""
     if is_name(spec) or Path(spec).expanduser().is_file():
         return
-    close = difflib.get_close_matches(spec, NAMED, 1, 0.8)
     raise LabError(
-        f"Unknown engine {spec!r}.{f' Did you mean {close[0]}?' if close else ''} Choose from {', '.join(NAMED)}, "
+        f"Unknown engine {spec!r}.{did_you_mean(spec, NAMED)} Choose from {', '.join(NAMED)}, "
         "an exact version such as mysql-8.0.21, or the path of a mysqld or mariadbd."
     )
 

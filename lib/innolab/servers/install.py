@@ -40,7 +40,7 @@ def _installing(prefix: Path, by_hand: str) -> Iterator[None]:
 
 def from_conda_forge(prefix: Path, package: str) -> Path:
     by_hand = f"run `conda create -p FOLDER -c conda-forge '{package}'` and give the path of what it installs"
-    with locks.machine():
+    with locks.machine(), locks.building(prefix):
         if not complete(prefix):
             with _installing(prefix, by_hand):
                 processes.output([sys.executable, "-m", "innolab.servers.conda", prefix, package])
@@ -59,7 +59,7 @@ def library(name: str) -> str:
 
 def mysql_5_5(prefix: Path) -> None:
     by_hand = "unpack a MySQL 5.5 release and give the path of its bin/mysqld as the engine"
-    with locks.machine():
+    with locks.machine(), locks.building(prefix):
         if complete(prefix):
             return
         with _installing(prefix, by_hand), tempfile.TemporaryDirectory(dir=prefix) as scratch:

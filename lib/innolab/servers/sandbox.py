@@ -25,7 +25,12 @@ from innolab.servers.server import DATABASE, Server, Session, SqlError
 RESERVED_FILES = 810  # mysqld lowers max_connections until this many descriptors are left for tables
 SPARE_CONNECTIONS = 20
 _ALWAYS_RECORDED = (
-    *("innodb_buffer_pool_size", "innodb_buffer_pool_instances", "innodb_flush_log_at_trx_commit", "innodb_doublewrite"),
+    *(
+        "innodb_buffer_pool_size",
+        "innodb_buffer_pool_instances",
+        "innodb_flush_log_at_trx_commit",
+        "innodb_doublewrite",
+    ),
     *("innodb_flush_method", "innodb_io_capacity", "innodb_io_capacity_max", "innodb_adaptive_hash_index", "log_bin"),
     *("innodb_max_dirty_pages_pct", "performance_schema", "character_set_server", "transaction_isolation"),
 )
@@ -108,7 +113,9 @@ class Sandbox(Server):
         self._control._rows(f"USE {DATABASE}")
         needed = {name: self._room[name] for name in ("max_connections",) if name not in self._asked}
         if wrong := dialect.mismatches(needed | (self._asked if self._strict else {}), self._variables):
-            raise WontStart(f"{self._engine.name} did not take its settings: {'; '.join(wrong)}. Ask for values it accepts.")
+            raise WontStart(
+                f"{self._engine.name} did not take its settings: {'; '.join(wrong)}. Ask for values it accepts."
+            )
         for transport in ("socket", *self._network):
             self._create_account(transport)
 
@@ -131,7 +138,9 @@ class Sandbox(Server):
         account = f"'{address.user}'@'{'localhost' if address.socket else address.host}'"
         with suppress(SqlError):
             self._control._rows(f"DROP USER {account}")
-        self._control._rows(f"CREATE USER {account}" + (f" IDENTIFIED BY '{address.password}'" if address.password else ""))
+        self._control._rows(
+            f"CREATE USER {account}" + (f" IDENTIFIED BY '{address.password}'" if address.password else "")
+        )
         self._control._rows(f"GRANT ALL ON {DATABASE}.* TO {account}")
         if address.tls:
             self._control._rows(f"ALTER USER {account} REQUIRE SSL")
@@ -179,7 +188,9 @@ class Sandbox(Server):
         if shutil.disk_usage(self._folder).free < 2**24:
             return "The disk that holds the cache is full: make room, or point INNOLAB_CACHE at a larger one."
         lines = self._log().splitlines()
-        errors = [line for line in lines if re.search(r"error|fatal|signal|assert", line, re.I) and "Aborting" not in line]
+        errors = [
+            line for line in lines if re.search(r"error|fatal|signal|assert", line, re.I) and "Aborting" not in line
+        ]
         return "Its error log says:\n  " + "\n  ".join(errors[:4] or lines[-4:])
 
 

@@ -100,4 +100,6 @@ def _explained() -> Iterator[None]:
         if isinstance(code, int) and code and not 2000 <= code < 3000:  # the 2000s are the client's own
             raise SqlError(code, message) from None
         frozen = "timed out" in str(message)
-        raise TrialFailed("the server stopped answering" if frozen else f"no connection to the server ({message})") from None
+        raise TrialFailed(
+            "the server stopped answering" if frozen else f"no connection to the server ({message})"
+        ) from None

@@ -4,11 +4,11 @@ import json
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from innolab import paths, processes, progress
+from innolab import locks, paths, processes, progress
 from innolab.errors import LabError
 from innolab.servers import dialect, sandbox, workspace
 from innolab.servers.engines import Engine
@@ -76,21 +76,20 @@ def tables(session: Session) -> list[str]:
 
 def _cached(name: str, build: Callable[[Path], None]) -> Path:
     target = paths.cache() / "datasets" / name
-    try:
-        if json.loads((target / _INVENTORY).read_text()) == _inventory(target):
-            return target
-    except (OSError, ValueError):
-        pass
-    if target.exists():
-        progress.note(f"The cached data set {name} is incomplete, so it is built again.")
-        shutil.rmtree(target)
-    target.mkdir(parents=True)
-    try:
-        build(target / "data")
-        (target / _INVENTORY).write_text(json.dumps(_inventory(target)))
-    except BaseException:
-        shutil.rmtree(target)
-        raise
+    with locks.building(target):
+        with suppress(OSError, ValueError):
+            if json.loads((target / _INVENTORY).read_text()) == _inventory(target):
+                return target
+        if target.exists():
+            progress.note(f"The cached data set {name} is incomplete, so it is built again.")
+            shutil.rmtree(target)
+        target.mkdir()
+        try:
+            build(target / "data")
+            (target / _INVENTORY).write_text(json.dumps(_inventory(target)))
+        except BaseException:
+            shutil.rmtree(target)
+            raise
     return target
 
 

@@ -12,7 +12,11 @@ Source = str | Path | Sequence[str | Path] | Mapping[str, float]
 
 _SCRIPTS = Path(__file__).with_name("scripts")
 _MIXES = {"tpcc": {"new_order": 45, "payment": 43, "order_status": 4, "delivery": 4, "stock_level": 4}}
-_IN_SYSBENCH = {"point_select": "oltp_point_select", "oltp_read_only": "oltp_read_only", "oltp_read_write": "oltp_read_write"}
+_IN_SYSBENCH = {
+    "point_select": "oltp_point_select",
+    "oltp_read_only": "oltp_read_only",
+    "oltp_read_write": "oltp_read_write",
+}
 
 
 def built_in() -> list[str]:

@@ -24,7 +24,9 @@ class Dataset:
     def then(self, *sql: str) -> "Dataset":
         """This data set after some more SQL, such as ALTER TABLE."""
         more = partial(list, [(f"the statement {text[:60]!r}", text) for text in sql])
-        return Dataset(self.name, fingerprint(self.fingerprint, sql), self.size_bytes, self.constants, [*self.parts, more])
+        return Dataset(
+            self.name, fingerprint(self.fingerprint, sql), self.size_bytes, self.constants, [*self.parts, more]
+        )
 
 
 def fingerprint(*things: object) -> str:

@@ -64,7 +64,9 @@ class Script:
     weight: int = 1
 
     def only_reads(self) -> bool:
-        texts = ["".join(p for p in step.parts if isinstance(p, str)) for step in self.steps if isinstance(step, Statement)]
+        texts = [
+            "".join(p for p in step.parts if isinstance(p, str)) for step in self.steps if isinstance(step, Statement)
+        ]
         return all(_READ.match(text) and not _LOCKING.search(text) for text in texts)
 
     def render(self, random: Random, client_id: int = 0) -> Iterator[tuple[Statement, str]]:

@@ -42,7 +42,8 @@ class _Values(Random):
         return text
 
     def address(self) -> str:
-        return f"{self.text(10, 20)},{self.text(10, 20)},{self.text(10, 20)},{self.text(2, 2)},'{self.randrange(10000):04}11111'"
+        streets_and_city = ",".join(self.text(10, 20) for _ in range(3))
+        return f"{streets_and_city},{self.text(2, 2)},'{self.randrange(10000):04}11111'"
 
     def last_name(self, customer: int) -> str:
         number = customer - 1 if customer <= 1000 else ((self.randint(0, 255) | self.randint(0, 999)) + _C_LOAD) % 1000
@@ -51,12 +52,17 @@ class _Values(Random):
 
 def _definitions() -> Iterator[tuple[str, str]]:
     for path in _SQL:
-        yield from ((f"{path.name}, line {line}", sql) for line, sql in sqltext.statements(sqltext.read(path), path.name))
+        yield from (
+            (f"{path.name}, line {line}", sql) for line, sql in sqltext.statements(sqltext.read(path), path.name)
+        )
 
 
 def _items() -> Iterator[tuple[str, str]]:
     v = _Values(0)
-    rows = (f"{i},{v.randint(1, 10000)},{v.text(14, 24)},{v.randint(100, 10000) / 100},{v.brand()}" for i in range(1, _ITEMS + 1))
+    rows = (
+        f"{i},{v.randint(1, 10000)},{v.text(14, 24)},{v.randint(100, 10000) / 100},{v.brand()}"
+        for i in range(1, _ITEMS + 1)
+    )
     return inserts("item", rows)
 
 

@@ -1,4 +1,7 @@
 -- The five transactions of clauses 2.4 to 2.8. A deadlock ends the CALL with an error, and the driver retries it.
+
+-- In the tables' character set. MySQL 5.5.9 leaks memory, and slows down, each time a procedure converts a literal.
+SET NAMES latin1;
 DELIMITER //
 
 -- A number in 0 .. size - 1 that depends only on the order's seed and on n, so that a retry orders the same items.
@@ -27,7 +30,7 @@ ordering: BEGIN
   DECLARE price DECIMAL(5, 2);
   DECLARE total DECIMAL(12, 2) DEFAULT 0;
   DECLARE dist_info, item_name, last_name, credit, item_data, stock_data VARCHAR(50) CHARSET latin1;
-  DECLARE brands VARCHAR(15) DEFAULT '';
+  DECLARE brands VARCHAR(15) CHARSET latin1 DEFAULT '';
   DECLARE CONTINUE HANDLER FOR NOT FOUND SET price = NULL;
 
   START TRANSACTION;

@@ -11,7 +11,8 @@
 
 enum { CALLS = 500000, SWITCHES = 20000, WRITES = 5000000 };
 
-static struct { _Alignas(128) uint64_t first, neighbour; _Alignas(128) uint64_t distant; } counters;
+static struct { _Alignas(128) uint64_t first; uint64_t neighbour; _Alignas(128) uint64_t distant; } counters;
+_Static_assert(offsetof(__typeof__(counters), neighbour) == 8, "the neighbours must share a cache line");
 static int arrived;
 static int there[2], back[2], cpus[2];
 

@@ -1,0 +1,45 @@
+import os
+import uuid
+
+import matplotlib
+import pytest
+
+import innolab as lab
+from helpers import leftovers, wait_until
+
+matplotlib.use("Agg")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_machine_lock(tmp_path_factory):
+    """No test depends on speed, so they run side by side and need not wait for the machine."""
+    os.environ["INNOLAB_LOCK"] = str(tmp_path_factory.mktemp("lock") / "machine")
+
+
+@pytest.fixture
+def study(tmp_path):
+    return lab.Study("test", {"run_dir": str(tmp_path / "run")})
+
+
+@pytest.fixture
+def marked():
+    """An environment for child processes. The test fails if any process that inherits it is left running."""
+    mark = uuid.uuid4().hex
+    yield os.environ | {"INNOLAB_TEST_MARK": mark}
+    try:
+        wait_until(lambda: not leftovers(mark), seconds=15)
+    finally:
+        for process in leftovers(mark):
+            process.kill()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--exercises", action="store_true", help="only run every exercise, in the smoke profile")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "exercises: a suite of its own, as long as all other tests together")
+
+
+def pytest_collection_modifyitems(config, items):
+    items[:] = [item for item in items if bool(item.get_closest_marker("exercises")) == config.getoption("exercises")]

@@ -1,0 +1,75 @@
+import os
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import nbformat
+import psutil
+import pytest
+
+import innolab as lab
+
+ROOT = Path(__file__).parents[1]
+NOTEBOOKS = sorted(path.stem for path in (ROOT / "notebooks").glob("*.ipynb"))
+INNOLAB = str(Path(sys.executable).with_name("innolab"))
+SMALL = lab.sbtest(tables=8, rows=1000)
+BRIEF = {"data": SMALL, "repeats": 1, "seconds": 0.3, "warmup_s": 0.05}
+
+
+def require(problem):
+    """Skip for want of an optional tool, but never in CI."""
+    if problem:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(problem)
+
+
+def innolab(*arguments, **options):
+    return subprocess.run([INNOLAB, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options)
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return found
+
+
+def leftovers(mark, name=""):
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.environ().get("INNOLAB_TEST_MARK") == mark and process.name().startswith(name):
+                found.append(process)
+    return found
+
+
+def status_deltas(*names):
+    """A probe that stores how far the server's own counters moved during the measured load."""
+
+    def probe(server):
+        def read():
+            return server.sql("SHOW GLOBAL STATUS").set_index("Variable_name").Value[list(names)].astype(int)
+
+        before = read()
+        yield
+        return {"trials": (read() - before).to_dict()}
+
+    return probe
+
+
+def write_study(path, repeats):
+    """A new study is one notebook. This one is as small as they come."""
+    cells = [
+        nbformat.v4.new_code_cell('run_dir = ""\nscheduler = ""', metadata={"tags": ["parameters"]}),
+        nbformat.v4.new_code_cell(
+            "import innolab as lab\n"
+            "study = lab.Study('tiny', globals())\n"
+            f"study.measure('load', lab.grid(threads=2), data=lab.sbtest(8, 1000), seconds=1.5, repeats={repeats})\n"
+            "study.finish()"
+        ),
+    ]
+    metadata = {"kernelspec": {"name": "python3", "language": "python", "display_name": "Python 3"}}
+    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=metadata), path)
+    return path

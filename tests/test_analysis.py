@@ -1,0 +1,126 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import innolab as lab
+from innolab.analysis.findings import judge
+from innolab.experiment.limits import limit
+
+
+@pytest.mark.parametrize("repeats", [3, 12])
+def test_intervals_cover_the_truth_95_times_in_100(repeats):
+    random, truth, experiments, covered = np.random.default_rng(repeats), 1.05, 1000, 0
+    for _ in range(experiments):
+        drift = np.exp(np.cumsum(random.normal(0, 0.02, repeats * 40 * 2))).reshape(repeats, 40, 2)
+        slices = random.permuted(drift, axis=2) * random.lognormal(0, 0.1, drift.shape)  # who goes first in each round
+        qps = slices.mean(axis=1) * random.lognormal(0, 0.03, (repeats, 2)) * [1, truth]  # restart to restart
+        trials = pd.DataFrame({"repeat": np.repeat(range(repeats), 2), "arm": ["a", "b"] * repeats, "qps": qps.ravel()})
+        estimate = lab.ratio(trials, "qps", {"arm": "b"}, {"arm": "a"})
+        covered += estimate.low <= truth <= estimate.high
+    assert 0.93 <= covered / experiments <= 0.97
+
+
+TRIALS = pd.DataFrame(
+    {"repeat": [1, 1, 2, 2, 3, 3], "arm": [*"ababab"], "qps": [100, 110, 200, 230, 50, 52], "status": "ok"}
+)
+
+
+def test_more_rows_within_a_repeat_do_not_narrow_an_interval():
+    once, many = (lab.ratio(pd.concat([TRIALS] * n), "qps", {"arm": "b"}, {"arm": "a"}) for n in (1, 50))
+    assert (many.low, many.high, many.n) == pytest.approx((once.low, once.high, 3))
+
+
+def test_failed_trials_and_other_hosts_are_never_paired():
+    for spoiled in (TRIALS.assign(status=["failed"] + ["ok"] * 5), TRIALS.assign(host=["x"] + ["y"] * 5)):
+        estimate = lab.ratio(spoiled, "qps", {"arm": "b"}, {"arm": "a"})
+        assert (estimate.value, estimate.n) == pytest.approx(((230 / 200 * 52 / 50) ** 0.5, 2))
+
+
+def test_the_unpaired_interval_is_welchs():
+    from scipy.stats import ttest_ind
+
+    logs = np.log(TRIALS.qps)
+    expected = np.exp(ttest_ind(logs[1::2], logs[::2], equal_var=False).confidence_interval())
+    estimate = lab.ratio(TRIALS, "qps", {"arm": "b"}, {"arm": "a"}, paired=False)
+    assert (estimate.low, estimate.high) == pytest.approx(tuple(expected))
+
+
+@pytest.mark.parametrize(
+    ("estimate", "expect", "verdict"),
+    [
+        (lab.Estimate(1.1, 1.01, 1.2, 3), "higher", "reproduced"),
+        (lab.Estimate(1.1, 1.01, 1.2, 3), "lower", "contradicted"),
+        (lab.Estimate(1.1, 0.99, 1.2, 3), "higher", "inconclusive"),
+        (lab.Estimate(1.0, 0.97, 1.03, 3), "same", "reproduced"),
+        (lab.Estimate(1.0, 0.8, 1.2, 3), "same", "inconclusive"),
+        (lab.Estimate(1.2, 1.1, 1.3, 3), "same", "contradicted"),
+        (lab.Estimate(2.0, n=1), "higher", "inconclusive"),
+        (lab.Estimate(), "higher", "not_testable"),
+    ],
+)
+def test_verdicts(estimate, expect, verdict):
+    assert judge("claim", estimate, "", expect, 1, 0.05, None, "").verdict == verdict
+
+
+def test_percentiles_come_from_the_merged_histogram():
+    latency = pd.DataFrame({"trial_id": [1, 2, 2], "upper_ms": [1.0, 1.0, 100.0], "count": [900, 80, 20]})
+    assert lab.percentile(latency, 95) == pytest.approx(1, rel=0.04)
+    assert lab.percentile(latency, 99) == pytest.approx(100, rel=0.04)
+
+
+@pytest.mark.parametrize(
+    ("during", "cause"),
+    [
+        ({"checkpoint_age_bytes": 99, "disk_busy_s": 1}, "checkpoint limit"),
+        ({"free_page_waits": 7}, "no free pages"),
+        ({"disk_busy_s": 1}, "disk saturated"),
+        ({}, "none of these"),
+    ],
+)
+def test_a_stall_gets_its_cause(during, cause):
+    calm = {"checkpoint_age_bytes": 40, "async_limit_bytes": 100, "free_page_waits": 0, "disk_busy_s": 0}
+    samples = [(1, t, name, value) for t in range(13) for name, value in (calm | during if t == 6 else calm).items()]
+    tables = {
+        "trials": pd.DataFrame({"trial_id": [1], "status": "ok"}),
+        "intervals": pd.DataFrame(
+            {"trial_id": 1, "t_s": range(1, 13), "phase": "measure", "tps": [100] * 5 + [10, 30] + [100] * 5}
+        ),
+        "metrics": pd.DataFrame(samples, columns=["trial_id", "t_s", "metric", "value"]),
+    }
+    assert lab.stalls(lab.Run(tables, {})).values.tolist() == [[1, 5, 7, 2, 10, cause]]
+
+
+def usl_trials(levels, wobble=lambda n: 1):
+    n, random = np.tile(levels, 5), np.random.default_rng(1)
+    qps = 1000 * n / (1 + 0.05 * (n - 1) + 0.001 * n * (n - 1)) * wobble(n) * random.lognormal(0, 0.02, len(n))
+    return pd.DataFrame({"repeat": np.repeat(range(5), len(levels)), "n": n, "qps": qps})
+
+
+def test_the_scalability_law_is_recovered():
+    coefficients, residuals, withheld = lab.fit_usl(usl_trials([1, 2, 4, 8, 16, 32, 64]), "n")
+    assert withheld is None and residuals.residual.abs().max() < 0.08
+    assert coefficients.value.tolist() == pytest.approx([1000, 0.05, 0.001], rel=0.1)
+    assert (coefficients.ci_low < coefficients.value).all() and (coefficients.value < coefficients.ci_high).all()
+
+
+def test_the_scalability_law_is_withheld_where_the_data_cannot_carry_it():
+    assert "at least 5 levels" in lab.fit_usl(usl_trials([1, 2]), "n")[2]
+    assert "does not describe" in lab.fit_usl(usl_trials([1, 2, 4, 8, 16, 32], lambda n: 1 + (n == 4)), "n")[2]
+
+
+@pytest.mark.parametrize(
+    ("client", "server", "disk", "threads", "expected"),
+    [
+        (0.95, 3, 0, 64, "client CPU"),
+        (0.5, 7.4, 0, 64, "server CPU"),
+        (0.1, 1, 0.9, 64, "disk"),
+        (0.2, 2, 0, 64, "locks"),
+        (0.2, 0.6, 0, 1, "round trips"),
+    ],
+)
+def test_what_limited_a_trial(client, server, disk, threads, expected):
+    cpus = {"client_cpus": set(range(8)), "server_cpus": set(range(8)), "client_most": 1}
+    assert (
+        limit(client_busy=client, server_busy=server, disk_busy=disk, threads=threads, kept_rate=False, **cpus)
+        == expected
+    )

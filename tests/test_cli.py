@@ -1,0 +1,80 @@
+import subprocess
+import sys
+
+import pytest
+
+from helpers import NOTEBOOKS, ROOT, innolab
+from innolab.analysis import articles
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("run socket_vs_tcp -p threads abc", "threads takes whole numbers above zero, not 'abc'"),
+        ("run socket_vs_tcp -p treads 8", "Did you mean threads?"),
+        ("run socket_vs_tcp -p engines mysql-84", "Unknown engine 'mysql-84'"),
+        ("run socket_vs_tcp -p run_dir /proc/nowhere", "Cannot use /proc/nowhere as the run folder"),
+        ("run socket_vs_tcp -p threads", "-p NAME VALUE"),
+        ("run socket_vs_tpc", "Did you mean socket_vs_tcp?"),
+        ("reproduce 3.6-socket", "The nearest is 3.6m-socket"),
+    ],
+)
+def test_bad_input_gets_one_message(arguments, words):
+    done = innolab(*arguments.split())
+    assert done.returncode == 1 and words in done.stderr and len(done.stderr.splitlines()) == 1, done.stderr
+
+
+def test_plain_papermill_refuses_an_unknown_name(tmp_path):
+    command = [
+        sys.executable,
+        "-m",
+        "papermill",
+        ROOT / "notebooks/socket_vs_tcp.ipynb",
+        tmp_path / "out.ipynb",
+        "-p",
+        "treads",
+        "8",
+    ]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode and "Unknown parameter treads" in done.stderr
+
+
+def test_a_plan_that_cannot_fit_is_refused_with_the_figures(tmp_path):
+    (values := tmp_path / "values.yml").write_text(
+        f"profile: full\r\nwarehouses: 5000000\r\ntests: [baseline]\r\nrun_dir: {tmp_path}/run\r\n", "utf-8-sig"
+    )
+    done = innolab("run", "flushing_tuning", "-f", values)
+    assert done.returncode == 1 and "does not fit" in done.stderr and "GB of disk where this machine has" in done.stderr
+
+
+def test_reproduce_measures_only_what_its_figure_needs(tmp_path):
+    done = innolab(
+        "reproduce",
+        "3.6m-socket",
+        "--out",
+        tmp_path / "out",
+        "-p",
+        "profile",
+        "smoke",
+        "-p",
+        "run_dir",
+        tmp_path / "run",
+    )
+    assert done.returncode == 0 and "over 3M to 3.4M" in done.stdout, done.stderr
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [
+        f"3.6m-socket.{kind}" for kind in ("csv", "png", "svg")
+    ]
+    assert len((tmp_path / "run/trials.csv").read_text().splitlines()) == 3
+
+
+def test_list_and_doctor():
+    listed = innolab("list").stdout
+    assert all(name in listed for name in [*NOTEBOOKS, *articles.figures()])
+    assert "yes  mysql-8.4" in innolab("doctor").stdout
+
+
+def test_clean_frees_the_cache_and_nothing_else(tmp_path, marked):
+    for name in ("datasets/x/data", "mine/notes"):
+        (tmp_path / name).mkdir(parents=True)
+    assert innolab("clean", env=marked | {"INNOLAB_CACHE": str(tmp_path)}).returncode == 0
+    assert [path.name for path in tmp_path.iterdir()] == ["mine"]

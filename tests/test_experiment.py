@@ -1,0 +1,112 @@
+import getpass
+import json
+import re
+import socket
+
+import pandas as pd
+import pytest
+
+import innolab as lab
+from helpers import BRIEF, SMALL, require
+from innolab.experiment import plan, setup, support
+from innolab.probes import host
+from innolab.results import folder
+from innolab.servers import bolt
+
+
+def test_paired_slices_make_a_complete_and_anonymous_run_folder(study, tmp_path):
+    study.measure("pair", lab.grid(server=["a", "b"], threads=2), slice_s=0.05, pin=True, **BRIEF | {"repeats": 2})
+    study.finish()
+    run = lab.read_run(tmp_path / "run")
+    assert sorted(zip(run.trials.repeat, run.trials.server, strict=True)) == [(1, "a"), (1, "b"), (2, "a"), (2, "b")]
+    assert run.trials[["qps", "p99_ms", "client_cpu_us", "server_cpu_us"]].gt(0).all().all()
+    assert set(run.intervals.phase) == {"warmup", "measure"} and run.intervals.groupby("trial_id").size().min() > 2
+    assert run.latency.groupby("trial_id")["count"].sum().tolist() == run.trials.queries.tolist()
+    text = (tmp_path / "run/manifest.json").read_text()
+    assert json.loads(text)["format_version"] == 1
+    assert not [
+        word
+        for word in (getpass.getuser(), socket.gethostname(), str(tmp_path))
+        if re.search(rf"\b{re.escape(word)}\b", text)
+    ]
+
+
+def test_the_seed_fixes_the_order():
+    trials = [plan.Trial(n, {"threads": n}, setup.for_arm({"threads": n}, {})) for n in range(1, 7)]
+
+    def orders(seed):
+        blocks = plan.make("x", trials, plan.Design(3, None, (), (), False, seed)).blocks
+        return [[group.trials[0].arm_id for group in block] for block in blocks]
+
+    assert orders(1) == orders(1) != orders(2)
+    assert all(sorted(order) == [1, 2, 3, 4, 5, 6] for order in orders(1)) and orders(1)[0] != orders(1)[1]
+
+
+def test_what_is_stored_is_never_overwritten(study, tmp_path):
+    first = study.measure("load", [{}], **BRIEF).trials
+    assert study.measure("load", [{}], **BRIEF).trials.equals(first)
+    with pytest.raises(lab.LabError, match="another plan"):
+        study.measure("load", [{"threads": 3}], **BRIEF)
+    study.finish()
+    for values, words in (
+        ({}, "finished run"),
+        ({"seed": 2}, "other parameters"),
+        ({"run_dir": tmp_path}, "not empty"),
+    ):
+        with pytest.raises(lab.LabError, match=words):
+            lab.Study("test", {"run_dir": str(tmp_path / "run"), **values})
+
+
+def test_without_a_run_dir_the_unfinished_run_is_found(tmp_path, monkeypatch):
+    monkeypatch.setenv("INNOLAB_HOME", str(tmp_path))
+    for _ in range(2):
+        study = lab.Study("test", {})
+    study.finish()
+    assert len(list(tmp_path.glob("data/runs/test/*"))) == 1
+    lab.Study("test", {})
+    assert len(list(tmp_path.glob("data/runs/test/*"))) == 2
+
+
+def test_rows_of_a_trial_that_was_cut_off_are_dropped(tmp_path):
+    folder.create(tmp_path, {})
+    folder.add_trials(
+        tmp_path, {"trials": pd.DataFrame({"trial_id": [1]}), "latency": pd.DataFrame({"trial_id": [1, 2]})}
+    )
+    folder.drop_orphans(tmp_path)
+    assert pd.read_csv(tmp_path / "latency.csv").trial_id.tolist() == [1]
+
+
+def test_held_transactions_are_confirmed_and_the_scan_shows_in_the_profile(study):
+    require(support.TOOLS["perf"]())
+    hold = [["BEGIN", "SELECT c FROM sbtest1 WHERE id = 1"]] * 1500 + [[]] * 5
+    run = study.measure(
+        "held", [{"engine": "mysql-5.5"}], hold=hold, probes=[lab.cpu_profile], **BRIEF | {"seconds": 1}
+    )
+    assert run.trials.open_transactions.item() == 1500
+    assert "read_view_open_now" in run.table("stacks").groupby("function").samples.sum().nlargest(5)
+
+
+def test_speculation_controls_are_confirmed_or_refused(study):
+    run = study.measure("live", lab.grid(speculation=["none", "both"]), slice_s=0.1, **BRIEF)
+    skipped = [skip["reason"] for skip in run.manifest["experiments"]["live"]["skipped"]]
+    refused = host.speculation_refused("both")
+    assert (set(run.trials.speculation), skipped) == (({"none"}, [refused]) if refused else ({"none", "both"}, []))
+
+
+def test_a_preload_that_did_not_load_is_an_error(study):
+    with pytest.raises(lab.LabError, match="did not load"):
+        study.measure("load", [{}], preload="/nowhere/libnothing.so", **BRIEF)
+
+
+def test_bolt_builds_another_binary_that_serves_load(study):
+    require(bolt.missing())
+
+    def inspect(server):
+        yield
+        with open(f"/proc/{server.pid}/exe", "rb") as binary:
+            return {"trials": {"bolted": b".note.bolt_info" in binary.read()}}
+
+    build = lab.Bolt("point_select", SMALL, seconds=2)
+    options = BRIEF | {"build": lambda arm: build if arm["build"] == "bolt" else None, "probes": [inspect]}
+    trials = study.measure("race", lab.grid(build=["stock", "bolt"]), **options).trials
+    assert trials.set_index("build").bolted.to_dict() == {"stock": False, "bolt": True} and trials.errors.sum() == 0

@@ -1,0 +1,160 @@
+import json
+import os
+import re
+import runpy
+import shlex
+import shutil
+
+import pandas as pd
+import pytest
+
+import innolab as lab
+from helpers import NOTEBOOKS, ROOT, innolab
+from innolab import progress
+from innolab.analysis import articles
+from innolab.cli import notebooks
+
+MEASURING = [name for name in NOTEBOOKS if name != "compare_runs"]
+EXERCISES = [
+    pytest.param(name, shlex.split(words), id=f"{name} {words}")
+    for name in NOTEBOOKS
+    for words in re.findall(r"`(-p [^`]+)`", notebooks.load(name).cells[-1].source)
+]
+
+
+def execute_here(notebook, **values):
+    """The cells in this process, which is many times quicker than starting a kernel."""
+    namespace = {}
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            exec(cell.source, namespace)
+            namespace |= values if "parameters" in cell.metadata.get("tags", []) else {}
+    return namespace
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_replay_gives_the_stored_findings_without_a_server(tmp_path, name):
+    for part in ("notebooks", "data/articles", "data/reference"):
+        shutil.copytree(ROOT / part, tmp_path / part)
+    before = contents(tmp_path / "data/reference")
+    done = innolab(
+        "run",
+        name,
+        "-p",
+        "mode",
+        "replay",
+        env=os.environ | {"INNOLAB_HOME": str(tmp_path), "INNOLAB_CACHE": str(tmp_path / "cache")},
+    )
+    assert done.returncode == 0, done.stderr
+    assert contents(tmp_path / "data/reference") == before and not (tmp_path / "cache").exists()
+    (report,) = tmp_path.glob(f"data/runs/{name}/*/report.html")
+    assert "data:image/png" in report.read_text() and not re.search(
+        r"<(script|link|img)[^>]+(src|href)=\"http", report.read_text()
+    )
+    if name in MEASURING and len(stored := lab.read_run(ROOT / "data/reference" / name).findings):
+        pd.testing.assert_frame_equal(
+            pd.read_csv(report.with_name("findings.csv")), stored, check_dtype=False, rtol=1e-3
+        )
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_smoke_runs_and_gives_no_verdict(tmp_path, marked, name):
+    done = innolab("run", name, "-p", "profile", "smoke", "-p", "run_dir", tmp_path, env=marked)
+    assert done.returncode == 0, done.stdout + done.stderr
+    if name in MEASURING:
+        run = lab.read_run(tmp_path)
+        assert len(run.trials) and run.failed.empty and set(run.findings.verdict) <= {"inconclusive", "not_testable"}
+        assert set(run.findings.figure_id.dropna()) == {
+            key for key, row in articles.figures().items() if row["notebook"] == name
+        }
+
+
+@pytest.mark.parametrize("figure_id", articles.figures())
+def test_every_figure_replays_from_its_own_cells(tmp_path, monkeypatch, figure_id):
+    monkeypatch.setenv(progress.OUTPUT, str(tmp_path))
+    notebook = notebooks.load(articles.figure(figure_id)["notebook"])
+    notebooks.only_for(notebook, figure_id)
+    execute_here(notebook, mode="replay", figure=figure_id)
+    assert len(pd.read_csv(tmp_path / f"figures/{figure_id}.csv")) > 1
+    assert all((tmp_path / f"figures/{figure_id}.{kind}").stat().st_size > 5000 for kind in ("png", "svg"))
+    assert figure_id in set(pd.read_csv(tmp_path / "findings.csv").figure_id)
+
+
+@pytest.mark.parametrize(("name", "words"), EXERCISES)
+def test_an_exercises_parameters_are_accepted(name, words):
+    notebook, values = notebooks.load(name), dict(zip(words[1::3], words[2::3], strict=True))
+    notebooks.check(notebook, values)
+    notebook.cells = notebook.cells[
+        : next(i for i, cell in enumerate(notebook.cells) if "lab.Study(" in cell.source) + 1
+    ]
+    assert execute_here(notebook, mode="replay", **values)["study"]
+
+
+@pytest.mark.exercises
+@pytest.mark.parametrize(("name", "words"), EXERCISES)
+def test_an_exercise_runs(tmp_path, name, words):
+    done = innolab("run", name, "-p", "profile", "smoke", "-p", "run_dir", tmp_path, *words)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def other_boot(folder, **changes):
+    """The reference run as if it had been made under another kernel command line, and had been half as fast again."""
+    shutil.copytree(ROOT / "data/reference/mitigations", folder)
+    manifest = json.loads((folder / "manifest.json").read_text())
+    for host in manifest["hosts"].values():
+        host.update({"mitigations": dict.fromkeys(host["mitigations"], "Vulnerable"), **changes})
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    pd.read_csv(folder / "trials.csv").eval("qps = qps * 1.5").to_csv(folder / "trials.csv", index=False)
+    return str(folder)
+
+
+def test_mitigations_are_compared_across_boots(tmp_path):
+    def compare(folder):
+        notebook = notebooks.load("mitigations")
+        notebooks.only_for(notebook, "3.6m-mitigations")
+        return execute_here(notebook, mode="replay", compare_with=folder)["study"].finish().loc["3.6m-mitigations"]
+
+    finding = compare(other_boot(tmp_path / "off"))
+    assert finding.verdict == "reproduced" and finding["here [95%]"].startswith("1.5 [")
+    with pytest.raises(lab.LabError, match="differs in its hardware"):
+        compare(other_boot(tmp_path / "elsewhere", cpus=224))
+    with pytest.raises(lab.LabError, match="same mitigations"):
+        compare(str(ROOT / "data/reference/mitigations"))
+
+
+def test_given_the_cores_the_same_code_gives_a_verdict(tmp_path):
+    shutil.copytree(ROOT / "data/reference/scalability", tmp_path / "run")
+    pd.read_csv(tmp_path / "run/cpu_sets.csv").eval("cores = cores * 16").to_csv(
+        tmp_path / "run/cpu_sets.csv", index=False
+    )
+    pd.read_csv(tmp_path / "run/trials.csv").replace({"series": {"mysql-8.4": "mysql-5.6"}}).to_csv(
+        tmp_path / "run/trials.csv", index=False
+    )
+    findings = execute_here(notebooks.load("scalability"), mode="replay", run_dir=str(tmp_path / "run"))[
+        "study"
+    ].finish()
+    assert "not_testable" not in set(findings.verdict)
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_a_committed_notebook_has_its_outputs_and_nothing_local(name):
+    text = (ROOT / "notebooks" / f"{name}.ipynb").read_text()
+    assert "image/png" in text and '"stderr"' not in text and len(text) < 1_500_000
+    assert not re.search(r"""[\s"'=(]/(root|home|work|tmp)/\w""", text)
+
+
+def test_the_scoreboard_matches_the_reference_findings():
+    assert (ROOT / "runbooks/scoreboard.md").read_text() == runpy.run_path(ROOT / "tools/scoreboard.py")["page"]()
+
+
+def test_the_api_page_lists_the_public_names():
+    page = (ROOT / "runbooks/api.md").read_text()
+    assert [name for name in lab.__all__ if not re.search(rf"`{name}\b", page) or not getattr(lab, name)] == []
+
+
+def test_the_data_stays_small():
+    assert sum(path.stat().st_size for path in (ROOT / "data/reference").rglob("*")) < 25e6

@@ -1,0 +1,145 @@
+"""Knobs, arms, and what the tuning notebook recommends."""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import papermill
+import pytest
+
+import innolab as lab
+from innolab.servers import optionfile
+
+ROOT = Path(__file__).parents[1]
+REFERENCE = ROOT / "data/reference/tuning_session"
+SHORT = {"rows": 1000, "threads": 2, "seconds": 0.3, "warmup_s": 0.1}
+
+
+def run_notebook(**parameters):
+    papermill.execute_notebook(ROOT / "notebooks/tuning_session.ipynb", None, parameters, progress_bar=False)
+
+
+@pytest.fixture(scope="module")
+def baseline():
+    return lab.read_option_file("[mysqld]\ninnodb_io_capacity=200\noptimizer_switch=mrr=off\n")
+
+
+@pytest.mark.parametrize(
+    ("given", "levels"),
+    [
+        ("16M..1G", ("16M", "32M", "64M", "128M", "256M", "512M", "1G")),
+        ({"low": 100, "high": 6400}, (100, 200, 400, 800, 1600, 3200, 6400)),
+        ("0..2", (0, 1, 2)),
+        ([200, 2000, 200], (200, 2000)),
+        ("O_DIRECT", ("O_DIRECT",)),
+    ],
+)
+def test_a_knobs_levels(given, levels):
+    assert lab.knobs({"a-b": given})["a_b"].levels == levels
+
+
+def test_a_level_is_found_again_after_a_trip_through_a_table():
+    knob = lab.knobs({"a": [200, False, 2**30]})["a"]
+    assert [knob.place(value) for value in (200.0, "OFF", "1G")] == [0, 1, 2]
+    assert pd.isna(knob.place(float("nan")))
+
+
+@pytest.mark.parametrize("spec", ["a", {"a": []}, {"a": None}, {"a": "9..1"}, {"a": "1..x"}, {"a": {"low": 1}}])
+def test_malformed_knobs_are_refused(spec):
+    with pytest.raises(lab.LabError, match="knob|range"):
+        lab.knobs(spec)
+
+
+def test_an_arm_lists_only_what_differs_and_marks_lost_durability(baseline):
+    arm = baseline.arm({"innodb_io_capacity": 200, "log_bin": False, "sort_buffer_size": 2**20})
+    assert arm["changes"] == "skip_log_bin; sort_buffer_size=1M"
+    assert arm["was"] == "log_bin; sort_buffer_size=262144"
+    assert arm["risk"].startswith("log_bin: ") and arm["innodb_io_capacity"] == "200"
+    assert baseline.arm(arm["changes"])["changes"] == arm["changes"]
+    settings = baseline.options["settings"](baseline.arm({"optimizer_switch": "skip_scan=off"}))
+    assert settings == {"innodb_io_capacity": "200", "optimizer_switch": ["mrr=off", "skip_scan=off"]}
+
+
+@pytest.mark.parametrize(
+    ("wanted", "message"),
+    [
+        ({"datadir": "x"}, "names a path"),
+        ({"innodb_io_capcity": 1}, "Did you mean innodb_io_capacity"),
+        ({"innodb_buffer_pool_size": "900T"}, "does not fit"),
+        ({"innodb_buffer_pool_size": "1.5G"}, "whole size"),
+    ],
+)
+def test_a_knob_that_cannot_be_tried_is_refused(baseline, wanted, message):
+    with pytest.raises(lab.LabError, match=message):
+        baseline.arm(wanted)
+
+
+def test_a_study_refuses_a_password_before_it_writes_anything(tmp_path):
+    with pytest.raises(lab.LabError, match="holds a password"):
+        lab.Study("t", {"server": "mysql://a:b@h", "run_dir": str(tmp_path)}, server=lab.Parameter(""))
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_run_is_not_resumed_with_an_edited_file(tmp_path):
+    namespace = {"my_cnf": str(tmp_path / "my.cnf"), "run_dir": str(tmp_path / "run")}
+    (tmp_path / "my.cnf").write_text("[mysqld]\nback_log=1\n")
+    lab.Study("t", namespace, my_cnf=lab.Parameter(""))
+    (tmp_path / "my.cnf").write_text("[mysqld]\nback_log=2\n")
+    with pytest.raises(lab.LabError, match="Choose a new run_dir"):
+        lab.Study("t", namespace, my_cnf=lab.Parameter(""))
+
+
+def test_a_users_own_files_give_a_marked_recommendation_and_a_history_that_lasts(tmp_path):
+    """The script sleeps unless the knob is turned, so the gain is there on any machine."""
+    (tmp_path / "my.cnf").write_text("[mysqld]\ndatadir=/nowhere\ninnodb_flush_log_at_trx_commit=1\n")
+    (tmp_path / "schema.sql").write_text("CREATE TABLE t (id INT PRIMARY KEY);\nINSERT INTO t VALUES (1), (2);\n")
+    (tmp_path / "read.sql").write_text(
+        "SELECT SLEEP(IF(@@innodb_flush_log_at_trx_commit = 1, 0.1, 0.005)) FROM t LIMIT 1;"
+    )
+    folder = tmp_path / "run"
+    parameters = {name: str(tmp_path / file) for name, file in (("my_cnf", "my.cnf"), ("setup_sql", "schema.sql"))}
+    parameters |= {"workload": {str(tmp_path / "read.sql"): 3}, "run_dir": str(folder), "repeats": 3, **SHORT}
+    parameters |= {"knobs": "{innodb_flush_log_at_trx_commit: [2], innodb_stats_method: [guess, nulls_equal]}"}
+    run_notebook(**parameters)
+
+    recommended = folder / "recommended.cnf"
+    lines = {option.name: option.value for option in optionfile.read(recommended, ["mysqld"])}
+    assert lines == {"innodb_flush_log_at_trx_commit": "2"}
+    assert "WEAKENS DURABILITY" in recommended.read_text() and "95% interval" in recommended.read_text()
+    run = lab.read_run(folder)
+    assert run.failed.innodb_stats_method.tolist() == ["guess"]
+    assert run.findings.ci_low[0] > 2
+
+    stored = (folder / "trials.csv").read_text()
+    run_notebook(**parameters)
+    assert (folder / "trials.csv").read_text() == stored
+
+
+def test_a_knob_that_does_nothing_is_not_recommended(tmp_path):
+    """A sleep sets the pace, so that noise cannot pass for the gain that is asked for."""
+    knobs = {"lock_wait_timeout": "100..6400"}
+    run_notebook(
+        run_dir=str(tmp_path), knobs=knobs, workload="DO SLEEP(0.02);", budget_s=1, repeats=2, min_gain=0.2, **SHORT
+    )
+    assert (tmp_path / "recommended.cnf").read_text().startswith("# No change is shown to help.")
+    assert optionfile.read(tmp_path / "recommended.cnf", ["mysqld"]) == []
+    assert lab.read_run(tmp_path).trials.experiment.str.startswith("confirm").sum() == 4
+
+
+def test_a_lucky_try_is_not_recommended(tmp_path, monkeypatch):
+    """The reference run's search, followed by a confirmation in which the nominee is the baseline's equal."""
+    folder = shutil.copytree(REFERENCE, tmp_path / "run")
+    trials = pd.read_csv(folder / "trials.csv")
+    again = trials.experiment.str.startswith("confirm")
+    trials.loc[again, "tps"] = 1000 + (trials.repeat[again] % 2 * 2 - 1) * (trials.arm[again] == "tuned") * 50
+    trials.to_csv(folder / "trials.csv", index=False)
+    monkeypatch.setenv("INNOLAB_OUTPUT", str(tmp_path / "out"))
+    run_notebook(mode="replay", run_dir=str(folder))
+    assert (tmp_path / "out/recommended.cnf").read_text().startswith("# No change is shown to help.")
+
+
+def test_the_reference_recommendation_rests_on_the_confirmation_alone():
+    run = lab.read_run(REFERENCE)
+    (name,) = [name for name in run.manifest["experiments"] if "confirm" in name]
+    gain = lab.ratio(run.experiment(name).trials, "tps", of={"arm": "tuned"}, to={"arm": "baseline"})
+    assert str(gain) in (REFERENCE / "recommended.cnf").read_text()

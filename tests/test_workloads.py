@@ -1,0 +1,85 @@
+from contextlib import suppress
+from random import Random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import innolab as lab
+from helpers import BRIEF
+from innolab.workloads import catalog, script
+
+SCRIPT = """-- it's a comment; :not_a_variable
+\\set id random(7, 7)
+SELECT c, ':id;' FROM sbtest:tables
+ WHERE id = :id;
+
+COMMIT"""
+
+
+@pytest.mark.parametrize(
+    ("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("cp1252", "\r")]
+)
+def test_a_script_reads_the_same_however_it_was_saved(tmp_path, encoding, newline):
+    (path := tmp_path / "mine.sql").write_bytes(SCRIPT.replace("\n", newline).encode(encoding))
+    (parsed,) = catalog.scripts(path, {"tables": 3})
+    rendered = [(statement.line, sql) for statement, sql in parsed.render(Random(1))]
+    assert rendered == [(3, "SELECT c, ':id;' FROM sbtest3\n WHERE id = 7"), (6, "COMMIT")]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("SELECT 1;\nSELECT :x;", "line 2: :x has no value"),
+        ("\\set x rand(1, 2)\nSELECT :x;", "line 1: cannot read the expression"),
+        ("\\set x random(5, 1)\nSELECT :x;", "line 1: the range 5 to 1 is empty"),
+        ("SELECT 1\n\\set x 1\nSELECT 2;", "line 1: this statement needs a ;"),
+        ("SELECT 1;\nSELECT 'open;", "line 2: ' is never closed"),
+        ("\\sleep 1\nSELECT 1;", "line 1: expected"),
+        ("-- nothing\n", "holds no SQL"),
+    ],
+)
+def test_a_mistake_names_its_line(text, words):
+    with pytest.raises(lab.LabError, match=f"mine.sql.*{words}"):
+        script.parse(text, "mine", "mine.sql", {})
+
+
+PIECES = [
+    "\\set ",
+    "x ",
+    ":x",
+    "random(",
+    "random_zipfian(",
+    "random_string(",
+    "1",
+    "0",
+    ",",
+    ")",
+    "/",
+    "-",
+    "'",
+    ";",
+    "\n",
+    "SELECT ",
+    "--",
+    "/*",
+    "*/",
+    "delimiter ",
+    "t:x",
+    "9" * 20,
+]
+
+
+@settings(derandomize=True, max_examples=400, deadline=None, database=None)
+@given(st.lists(st.sampled_from(PIECES), max_size=14).map("".join))
+def test_any_text_is_a_script_or_a_clear_error(text):
+    with suppress(lab.LabError):
+        steps = script.parse(text, "fuzz", "fuzz", {}).steps
+        assert any(isinstance(step, script.Statement) for step in steps)
+
+
+def test_the_servers_error_comes_with_file_and_line_before_measuring(study, tmp_path):
+    (path := tmp_path / "mine.sql").write_text("SELECT 1;\n\nSELECT nope FROM sbtest1;\n")
+    with pytest.raises(lab.LabError, match="mine.sql, line 3: .*1054: Unknown column 'nope'"):
+        study.measure("load", [{}], workload=path, **BRIEF)
+    assert study.run.trials.empty and study.run.failed.empty
