@@ -41,7 +41,7 @@ def test_plain_papermill_refuses_an_unknown_name(tmp_path):
 
 def test_a_plan_that_cannot_fit_is_refused_with_the_figures(tmp_path):
     (values := tmp_path / "values.yml").write_text(
-        f"profile: full\r\nwarehouses: 5000000\r\ntests: [baseline]\r\nrun_dir: {tmp_path}/run\r\n", "utf-8-sig"
+        f"profile: full\r\nwarehouses: 50000\r\ntests: [baseline]\r\nrun_dir: {tmp_path}/run\r\n", "utf-8-sig"
     )
     done = innolab("run", "flushing_tuning", "-f", values)
     assert done.returncode == 1 and "does not fit" in done.stderr and "GB of disk where this machine has" in done.stderr

@@ -144,13 +144,17 @@ def _drain_writes() -> None:
 
 
 def _alternate(loads: list[Load], slice_s: float, order: random.Random) -> None:
-    """Rounds in which every arm gets one slice, in an order drawn afresh, so that drift falls on all alike."""
-    seconds = max(load.setup.seconds for load in loads)
-    longest = max(slice_s, *(load.shortest_slice() for load in loads))
-    rounds = max(1, int(seconds / longest + 1e-9))
-    for _ in range(rounds):
+    """Rounds in which the arms get a slice each, in an order drawn afresh, so that drift falls on all alike.
+
+    An arm that needs longer slices gets fewer of them, evenly spread, and does not coarsen the others.
+    """
+    turns = {load: max(1, int(load.setup.seconds / max(slice_s, load.shortest_slice()) + 1e-9)) for load in loads}
+    rounds = max(turns.values())
+    own_rounds = {load: {(2 * turn + 1) * rounds // (2 * n) for turn in range(n)} for load, n in turns.items()}
+    for number in range(rounds):
         for load in order.sample(loads, len(loads)):
-            load.run(max(load.setup.seconds / rounds, load.shortest_slice()), "measure")
+            if number in own_rounds[load]:
+                load.run(max(load.setup.seconds / turns[load], load.shortest_slice()), "measure")
 
 
 def _confirm_held(load: Load) -> None:

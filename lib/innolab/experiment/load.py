@@ -94,6 +94,8 @@ class Load:
             if elapsed > seconds + processes.patience():
                 raise TrialFailed("the server stopped answering")
             self._pulse()
+        if confirm_at != math.inf:  # the warm-up was over before its middle was noticed
+            self._confirm()
         if self._beside:
             if not (writers := self._beside.wait(processes.patience())):
                 raise TrialFailed("the server stopped answering")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from numbers import Integral
 from typing import Any, Protocol
 
 from innolab.errors import LabError, did_you_mean
@@ -99,7 +100,7 @@ def for_arm(arm: Arm, options: Mapping[str, Any]) -> Setup:
     chosen |= {name: value(arm) if callable(value) else value for name, value in options.items()}
     for name in ("server_cpus", "client_cpus"):
         cpus = chosen.get(name, ())
-        chosen[name] = tuple(map(int, str(cpus).split() if isinstance(cpus, str | int) else cpus))
+        chosen[name] = tuple(map(int, str(cpus).split() if isinstance(cpus, str | Integral) else cpus))
     setup = Setup(**chosen)
     for name, choices in _CHOICES.items():
         if getattr(setup, name) not in choices:

@@ -2,10 +2,12 @@
 
 import os
 import shutil
+from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from random import Random
+from typing import Any
 
 from innolab import locks, paths, processes, progress
 from innolab.errors import LabError
@@ -21,7 +23,6 @@ from innolab.workloads.datasets import Dataset, fingerprint
 
 _BRANCH_RECORDS = ("-e", "cycles:u", "-j", "any,u")
 _PLAIN_SAMPLES = ("-e", "cpu-clock:u", "-F", "10000")
-_SETTINGS = {"performance_schema": False, "log_bin": False}
 _THREADS = 16
 
 
@@ -31,7 +32,8 @@ class Bolt:
 
     workload: catalog.Source
     data: Dataset
-    seconds: float = 15
+    settings: Mapping[str, Any] = field(default_factory=dict)  # they decide which code is hot
+    seconds: float = 20
 
     def missing(self) -> str | None:
         return missing()
@@ -39,7 +41,7 @@ class Bolt:
     def apply(self, engine: Engine) -> Engine:
         stock = engine.binary.stat()
         scripts = catalog.scripts(self.workload, self.data.constants)
-        key = fingerprint(engine.binary, stock.st_size, stock.st_mtime, scripts, self.data.fingerprint, self.seconds)
+        key = fingerprint(engine.binary, stock.st_size, stock.st_mtime, scripts, self)
         folder = paths.cache() / "builds" / f"{engine.name}-bolt-{key}"
         optimized = replace(engine, binary=folder / "bin" / engine.binary.name)
         with locks.building(folder):
@@ -53,6 +55,8 @@ class Bolt:
                 raise LabError(
                     f"The optimized {engine.name} answers differently from the stock one, so it is not used."
                 )
+            for binary in (engine.binary, optimized.binary):
+                _evict(binary)
             (folder / ".complete").touch()
         return optimized
 
@@ -71,7 +75,7 @@ class Bolt:
         samples.unlink()
 
     def _train(self, engine: Engine, samples: Path, events: tuple[str, ...]) -> None:
-        with snapshots.restored(engine, self.data, _SETTINGS, connections=_THREADS) as server:
+        with snapshots.restored(engine, self.data, self.settings, connections=_THREADS) as server:
             server._await()
             progress.status(f"Profiling {engine.name} for BOLT")
             job = Job(server._address("socket"), catalog.scripts(self.workload, self.data.constants), _THREADS)
@@ -84,7 +88,7 @@ class Bolt:
     def _answers(self, engine: Engine) -> list[object]:
         """Every reply to 200 transactions with fixed keys, and then the tables' checksums."""
         answers: list[object] = []
-        with snapshots.restored(engine, self.data, _SETTINGS) as server:
+        with snapshots.restored(engine, self.data, self.settings) as server:
             server._await()
             for script in catalog.scripts(self.workload, self.data.constants):
                 for _, sql in (step for seed in range(200) for step in script.render(Random(seed))):
@@ -105,6 +109,13 @@ def _tool(name: str) -> str:
     """Debian keeps the plain names, by which perf2bolt knows itself, in a folder for each version."""
     folders = [os.environ.get("PATH", ""), *map(str, sorted(Path("/usr/lib").glob("llvm-*/bin"), reverse=True))]
     return shutil.which(name, path=os.pathsep.join(folders)) or ""
+
+
+def _evict(binary: Path) -> None:
+    """A file that was just written can sit in the page cache in other page sizes than one that was read from disk."""
+    with binary.open("rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _has_relocations(binary: Path) -> bool:

@@ -56,9 +56,15 @@ def _adaptive_flushing(engine: Engine, value: Any) -> Settings:
     return {"innodb_adaptive_flushing": value, **wake}
 
 
+def _table_caches(engine: Engine, value: Any) -> Settings:
+    # MariaDB's table_open_cache counts for each instance, and it drops instances to stay within its open files.
+    return {"table_open_cache_instances": value} | ({"table_open_cache": 400} if engine.flavor == "mariadb" else {})
+
+
 _TRANSLATIONS: dict[str, Callable[[Engine, Any], Settings]] = {
     "innodb_redo_log_capacity": _redo_capacity,
     "innodb_checksums": _checksums,
+    "table_open_cache_instances": _table_caches,
     "innodb_adaptive_flushing": _adaptive_flushing,
     "log_bin": lambda engine, value: {"log_bin": bool(_normal(value))} | ({"server_id": 1} if _normal(value) else {}),
 }
