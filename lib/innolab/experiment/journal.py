@@ -24,6 +24,7 @@ class Journal:
     def __init__(self, study: str, run_dir: str, parameters: Mapping[str, Any], identity: str, reopen: bool) -> None:
         """`identity` stands for everything that must be equal for a run to be resumed."""
         self._study = study
+        self.manifest: dict[str, Any]
         self.release()
         found = self._open_named(Path(run_dir).expanduser(), identity, reopen) if run_dir else self._find(identity)
         now = datetime.datetime.now(datetime.UTC)

@@ -96,7 +96,7 @@ class Sandbox(Server):
             options["skip_networking"] = None
         Path(f"{self._root.socket}.lock").unlink(missing_ok=True)
         with (self._folder / "error.log").open("wb") as log:
-            command = [self._engine.binary, "--no-defaults", *dialect.arguments(options)]
+            command = [str(self._engine.binary), "--no-defaults", *dialect.arguments(options)]
             self._process = processes.spawn(command, self._placement, stdout=log, stderr=STDOUT, cwd=self._folder)
         self.pid = self._process.pid
 

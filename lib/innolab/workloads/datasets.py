@@ -10,7 +10,7 @@ import numpy as np
 
 from innolab.workloads import sqltext
 
-Statements = Iterable[tuple[str, str]]  # where a statement comes from, and its text
+Part = Callable[[], Iterable[tuple[str, str]]]  # gives statements: where each comes from, and its text
 
 
 @dataclass(frozen=True)
@@ -19,11 +19,11 @@ class Dataset:
     fingerprint: str  # of everything that decides the contents, which is the key in the cache
     size_bytes: int  # an estimate, for the plan
     constants: Mapping[str, int]  # available to scripts as :name
-    parts: Sequence[Callable[[], Statements]] = field(repr=False, compare=False)  # run in order; the unit of progress
+    parts: Sequence[Part] = field(repr=False, compare=False)  # run in order; the unit of progress
 
     def then(self, *sql: str) -> "Dataset":
         """This data set after some more SQL, such as ALTER TABLE."""
-        more = partial(list, [(f"the statement {text[:60]!r}", text) for text in sql])
+        more: Part = partial(list, [(f"the statement {text[:60]!r}", text) for text in sql])
         return Dataset(
             self.name, fingerprint(self.fingerprint, sql), self.size_bytes, self.constants, [*self.parts, more]
         )
@@ -44,7 +44,7 @@ def sbtest(tables: int = 8, rows: int = 10_000) -> Dataset:
 def sql_data(*files: str | Path) -> Dataset:
     """The schema and data that SQL files create, such as a dump of one database."""
     texts = {str(file): sqltext.read(Path(file).expanduser()) for file in files}
-    parts = [
+    parts: list[Part] = [
         partial(list, [(f"{file}, line {line}", sql) for line, sql in sqltext.statements(text, file)])
         for file, text in texts.items()
     ]

@@ -7,7 +7,7 @@ from pathlib import Path
 from random import Random
 
 from innolab.workloads import sqltext
-from innolab.workloads.datasets import Dataset, fingerprint, inserts
+from innolab.workloads.datasets import Dataset, Part, fingerprint, inserts
 
 _SQL = [Path(__file__).with_name(name) for name in ("tpcc_schema.sql", "tpcc_procedures.sql")]
 _ITEMS, _DISTRICTS, _CUSTOMERS, _DELIVERED = 100_000, 10, 3000, 2100
@@ -19,7 +19,7 @@ _WHEN = "'2020-01-01 00:00:00'"
 def tpcc(warehouses: int = 1) -> Dataset:
     """Nine tables and five stored procedures, for the workload "tpcc". Scripts can use :warehouses."""
     warehouses = int(warehouses)
-    parts = [_definitions, _items, *(partial(_warehouse, number) for number in range(1, warehouses + 1))]
+    parts: list[Part] = [_definitions, _items, *(partial(_warehouse, number) for number in range(1, warehouses + 1))]
     key = fingerprint([path.read_bytes() for path in (Path(__file__), *_SQL)], warehouses)
     return Dataset(f"tpcc-{warehouses}w", key, (20 + 100 * warehouses) << 20, {"warehouses": warehouses}, parts)
 
