@@ -21,6 +21,8 @@ def mutex_waits(server: Server) -> Generator[None, None, dict[str, pd.DataFrame]
     server.sql(f"{instruments} WHERE {_WANTED.format('name')}")
     before = _totals(server)
     yield
+    if server._control._rows("SHOW GLOBAL STATUS LIKE 'Performance_schema_thread_instances_lost'")[0][1] != "0":
+        raise LabError("performance_schema missed some threads. Raise performance_schema_max_thread_instances.")
     waits = (_totals(server) - before).query("acquisitions > 0").reset_index()
     parts = waits.pop("event_name").str.split("/")
     waits.insert(0, "kind", parts.str[2])

@@ -72,7 +72,9 @@ class Run:
         foreign = {factor for plan in plans.values() for factor in plan["factors"]} - {*own, *COLUMNS["trials"]}
         trials = trials.drop(columns=[c for c in trials if c in foreign and trials[c].isna().all()])
         if trials.empty and name in plans:  # every arm was left out, and the analysis still expects their columns
-            trials = trials.reindex(columns=list(dict.fromkeys([*trials, *own, "transport", "limit", "series", "version"])))
+            trials = trials.reindex(
+                columns=list(dict.fromkeys([*trials, *own, "transport", "limit", "series", "version"]))
+            )
         # Other experiments leave empty cells in a factor's column, which turns its integers into floats.
         whole = [
             c for c in (*own, "threads") if c in trials and trials[c].dtype == float and (trials[c] % 1 == 0).all()

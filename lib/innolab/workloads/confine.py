@@ -10,7 +10,7 @@ from random import Random
 
 from innolab.errors import LabError
 from innolab.workloads import sqltext
-from innolab.workloads.datasets import Dataset, Statements
+from innolab.workloads.datasets import Dataset
 from innolab.workloads.script import Script
 
 _ALLOWED = re.compile(
@@ -59,7 +59,7 @@ def check_scripts(scripts: Iterable[Script], other_schemas: Collection[str]) -> 
 def checked(data: Dataset, other_schemas: Collection[str]) -> Dataset:
     """The same data set, which checks each statement before handing it over."""
 
-    def guarded(statements: Statements) -> Iterator[tuple[str, str]]:
+    def guarded(statements: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str]]:
         for where, sql in statements:
             check(where, sql, other_schemas)
             yield where, sql
