@@ -59,8 +59,9 @@ def judge(
     else:
         verdict, reason = _verdict(estimate, expect, null, margin)
     stated = articles.figure(figure_id)["article_states"] if figure_id else ""
-    numbers = (float(f"{number:.5g}") for number in (estimate.value, estimate.low, estimate.high))
-    return Finding(figure_id, claim, stated, *numbers, verdict, f"{reason} {note}".strip())  # type: ignore[call-arg,arg-type]
+    value, low, high = (float(f"{number:.5g}") for number in (estimate.value, estimate.low, estimate.high))
+    reason = f"{note} {reason}" if untestable else f"{reason} {note}"  # a command to copy comes last
+    return Finding(figure_id, claim, stated, value, low, high, verdict, reason.strip())
 
 
 def _verdict(estimate: Estimate, expect: str, null: float, margin: float) -> tuple[str, str]:

@@ -26,7 +26,12 @@ _OPTIONAL = {
     *("innodb_flush_sync", "innodb_io_capacity_max", "innodb_monitor_enable", "innodb_stats_persistent"),
     *("innodb_support_xa", "innodb_thread_concurrency", "innodb_buffer_pool_load_at_startup", "mysqlx"),
     *("innodb_buffer_pool_dump_at_shutdown", "performance_schema_instrument", "query_cache_size", "query_cache_type"),
-    *("table_open_cache_instances", "innodb_purge_rseg_truncate_frequency", "innodb_max_dirty_pages_pct_lwm"),
+    *(
+        "table_open_cache_instances",
+        "log_error_verbosity",
+        "innodb_purge_rseg_truncate_frequency",
+        "innodb_max_dirty_pages_pct_lwm",
+    ),
 }
 
 
@@ -64,6 +69,8 @@ def _table_caches(engine: Engine, value: Any) -> Settings:
 _TRANSLATIONS: dict[str, Callable[[Engine, Any], Settings]] = {
     "innodb_redo_log_capacity": _redo_capacity,
     "innodb_checksums": _checksums,
+    # MySQL 5.7 still accepts this option, but keeps it on.
+    "innodb_support_xa": lambda engine, value: {"innodb_support_xa": engine.series.endswith("-5.7") or value},
     "table_open_cache_instances": _table_caches,
     "innodb_adaptive_flushing": _adaptive_flushing,
     "log_bin": lambda engine, value: {"log_bin": bool(_normal(value))} | ({"server_id": 1} if _normal(value) else {}),
