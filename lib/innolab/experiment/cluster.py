@@ -42,7 +42,8 @@ class Cluster:
 
     def run(self, blocks: Sequence[Block], salt: str, pulse: Callable[[], None]) -> Generator[Finished, None, None]:
         """Dask reruns a lost worker's block, and a future yields once, so no block is lost or counted twice."""
-        waiting, running = list(blocks), []
+        waiting = list(blocks)
+        running: list[Any] = []
         try:
             while waiting or running:
                 while waiting and len(running) < max(1, len(self._present())):
