@@ -68,9 +68,11 @@ class Bolt:
         processes.output(
             [_tool("perf2bolt"), engine.binary, "-p", samples, "-o", profile, *([] if branches else ["-nl"])]
         )
-        options = ["-reorder-blocks=ext-tsp", "-split-functions", "-lite"]
+        options = ["-reorder-blocks=ext-tsp", "-lite"]
+        if branches:  # plain samples miss short hot blocks, and splitting those off as cold costs the whole gain
+            options += ["-split-functions", "-split-all-cold"]
         if _has_relocations(engine.binary):  # only then can whole functions move
-            options += ["-reorder-functions=cdsort", "-split-all-cold"]
+            options += ["-reorder-functions=cdsort"]
         processes.output([_tool("llvm-bolt"), engine.binary, "-data", profile, "-o", target, *options])
         samples.unlink()
 
