@@ -90,6 +90,8 @@ def _measure(group: Group, servers: Mapping[str, Server], stack: ExitStack, puls
     loads = [Load(trial, servers[trial.setup.server_key()], group.seed, stack, pulse) for trial in group.trials]
     for load in loads:
         load.run(max(load.setup.warmup_s, 0.05), "warmup")
+        if group.slice_s and load.setup.driver != "sysbench" and load.shortest_slice() > 4 * group.slice_s:
+            load.run(0.05, "warmup")  # a cold server's latency would make the slices needlessly long
 
     probes = [(load, stack.enter_context(closing(p(load.server)))) for load in loads for p in load.setup.probes]
     for _, probe in probes:

@@ -47,7 +47,7 @@ class Load:
     def __init__(self, trial: Trial, server: Server, seed: int, stack: ExitStack, pulse: Callable[[], None]) -> None:
         self.trial, self.setup, self.server, self._pulse = trial, trial.setup, server, pulse
         self.columns: dict[str, Any] = {}
-        self.warmup, self.measured, self._beside_total = Slice(), Slice(), Slice()
+        self._last_warmup, self.measured, self._beside_total = Slice(), Slice(), Slice()
         self._usage = np.zeros(7)  # client and server CPU (total, user, kernel), and the time the disk was busy
         self._intervals: list[tuple[float, float, str, float, float]] = []
         self._metrics: list[tuple[float, str, float]] = []
@@ -69,7 +69,7 @@ class Load:
         """Twenty mean latencies, so that filling and draining the connections is a small part of a slice."""
         if self.setup.driver == "sysbench":
             return 1
-        return 0 if self.setup.rate else 20 * self.warmup.total_ms / max(1, self.warmup.transactions) / 1000
+        return 0 if self.setup.rate else 20 * self._last_warmup.total_ms / max(1, self._last_warmup.transactions) / 1000
 
     def run(self, seconds: float, phase: str) -> None:
         readings: list[np.ndarray] = []
@@ -217,7 +217,10 @@ class Load:
         self._next_sample = math.floor(at) + 1
 
     def _record(self, done: Slice, phase: str) -> None:
-        (self.measured if phase == "measure" else self.warmup).add(done)
+        if phase == "measure":
+            self.measured.add(done)
+        else:
+            self._last_warmup = done
         spans = [[1.0, *tick] for tick in done.ticks]
         rest = np.array([done.seconds, done.transactions, done.queries]) - np.sum(spans or [[0, 0, 0]], axis=0)
         if spans and rest[0] < 0.5:  # the last replies, which came in just after the deadline

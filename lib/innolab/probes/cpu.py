@@ -28,11 +28,13 @@ def seconds(pids: Iterable[int]) -> np.ndarray:
     return times
 
 
-def thread_statuses(pid: int) -> list[dict[str, str]]:
-    statuses = []
-    for path in Path(f"/proc/{pid}/task").glob("*/status"):
+def thread_statuses(pid: int, *names: str) -> list[dict[str, str]]:
+    """The named lines of each thread's status."""
+    statuses, line = [], re.compile(rf"\n({'|'.join(names)}):\s*(.*)")
+    for thread in os.listdir(f"/proc/{pid}/task"):
         try:
-            statuses.append(dict(re.findall(r"^(\w+):\s*(.*)$", path.read_text(), re.MULTILINE)))
+            with open(f"/proc/{pid}/task/{thread}/status", "rb", buffering=0) as file:
+                statuses.append(dict(line.findall(file.read().decode(errors="replace"))))
         except OSError:
             continue  # the thread has ended
     return statuses
@@ -50,7 +52,7 @@ def confirm(pid: int, placement: Placement, what: str) -> int:
             continue
         if not allowed <= set(placement.cpus):
             raise LabError(f"A thread of the {what} may run on CPUs {sorted(allowed)}, not only {placement.cpus}.")
-    for status in thread_statuses(pid):
+    for status in thread_statuses(pid, *_CONTROL_LINES):
         for control, line in enumerate(_CONTROL_LINES):
             state = status.get(line, "")
             if (control in SPECULATION[placement.speculation]) != (

@@ -26,7 +26,7 @@ def context_switches(server: Server) -> _Columns:
     def total() -> int:
         assert server.pid
         kinds = ("voluntary_ctxt_switches", "nonvoluntary_ctxt_switches")
-        return sum(int(status[kind]) for status in cpu.thread_statuses(server.pid) for kind in kinds)
+        return sum(int(status[kind]) for status in cpu.thread_statuses(server.pid, *kinds) for kind in kinds)
 
     before = total()
     yield
@@ -42,7 +42,7 @@ def system_calls(server: Server) -> _Columns:
             ["strace", "-f", "-c", "-U", "calls", "-o", table, "-p", str(server.pid)], stderr=DEVNULL
         )
         try:
-            while any(status["TracerPid"] == "0" for status in cpu.thread_statuses(server.pid)):
+            while any(status["TracerPid"] == "0" for status in cpu.thread_statuses(server.pid, "TracerPid")):
                 if strace.poll() is not None:
                     raise LabError("strace may not attach to the server here (see kernel.yama.ptrace_scope).")
                 time.sleep(0.05)
