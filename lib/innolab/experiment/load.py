@@ -173,6 +173,8 @@ class Load:
     def _check_scripts(self) -> None:
         """Run each script once, so that a mistake is reported with its line before anything is measured."""
         with Session(self.job.address) as session:
+            for sql in self.job.session:
+                session._rows(sql)
             for script in (*self.setup._scripts, *self.setup._beside_scripts):
                 try:
                     for statement, sql in script.render(Random(self.job.seed)):
