@@ -69,17 +69,17 @@ def test_every_driver_draws_the_same_kinds_of_values(study, driver):
     script = """
         \\set a random(-3, 3)
         \\set z random_zipfian(1, 50, 1.0)
-        \\set mixed ((:a * 7) / 2) % 5 + (:z | 64)
+        \\set mixed ((:a * 7) / 2) % 5 + (:z | 4294967360)
         \\set s random_string('##-@@')
         INSERT INTO drawn VALUES (:a, :z, :mixed, :s, :client_id, ':a;');
     """
-    data = BRIEF["data"].then("CREATE TABLE drawn (a INT, z INT, mixed INT, s TEXT, client INT, quoted TEXT)")
+    data = BRIEF["data"].then("CREATE TABLE drawn (a INT, z INT, mixed BIGINT, s TEXT, client INT, quoted TEXT)")
 
     def read(server):
         yield
         return {
             "drawn": server.sql(
-                "SELECT *, ((a * 7) DIV 2) % 5 + CAST(z | 64 AS SIGNED) AS expected FROM drawn LIMIT 3000"
+                "SELECT *, ((a * 7) DIV 2) % 5 + CAST(z | 4294967360 AS SIGNED) AS expected FROM drawn LIMIT 3000"
             )
         }
 

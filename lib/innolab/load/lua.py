@@ -10,6 +10,7 @@ FINISHED = "@finished"
 
 _HELPERS = """
 local function quotient(a, b) local whole = math.modf(a / b) return whole end
+local function either(a, b) return tonumber(bit.bor(0LL + a, 0LL + b)) end -- plain numbers would be cut to 32 bits
 local function random(a, b) return a + math.floor(sysbench.rand.uniform_double() * (b - a + 1)) end
 local function random_zipfian(a, b, s)
   local n = b - a + 1
@@ -82,7 +83,7 @@ def _expression(expression: Expression) -> str:
         return f"({operands[0]} {operation} {operands[1]})"
     if operation == "random_zipfian":
         operands.append(str(expression.value / 1000))
-    function = {"/": "quotient", "%": "math.fmod", "|": "bit.bor"}.get(operation, operation)
+    function = {"/": "quotient", "%": "math.fmod", "|": "either"}.get(operation, operation)
     return f"{function}({', '.join(operands)})"
 
 
