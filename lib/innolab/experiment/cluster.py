@@ -76,11 +76,13 @@ class Cluster:
         for address, answer in found.items():
             if isinstance(answer, BaseException) or answer["code"] != _code_version():
                 raise LabError(f"The worker {address} has another version of innolab, or none. Install this one there.")
-        if len(kinds := {answer["hardware"] for answer in found.values()}) > 1:
-            raise LabError(
-                f"The hosts differ ({'; '.join(sorted(kinds))}), and their numbers must not be pooled. "
-                "Run the study once for each kind of host, and compare the runs with compare_runs."
-            )
+        first, *others = (answer["facts"] for answer in found.values())
+        for other in others:
+            if difference := host.difference(first, other):
+                raise LabError(
+                    f"The hosts differ in {difference}, and their numbers must not be pooled. "
+                    "Run the study once for each kind of host, and compare the runs with compare_runs."
+                )
         return list(found)
 
     def _submit(self, task: Callable[[], Any]) -> Any:
@@ -106,8 +108,8 @@ class Cluster:
         return done[0]
 
 
-def identity() -> dict[str, str]:
-    return {"code": _code_version(), "hardware": host.hardware(host.facts())}
+def identity() -> dict[str, Any]:
+    return {"code": _code_version(), "facts": host.facts()}
 
 
 def _code_version() -> str:

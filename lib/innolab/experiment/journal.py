@@ -57,9 +57,9 @@ class Journal:
     def add_host(self, key: str, facts: Mapping[str, Any]) -> str:
         label, hosts = f"host-{key}", self.manifest["hosts"]
         for other in hosts.values():
-            if host.hardware(other) != host.hardware(facts) or other["mitigations"] != facts["mitigations"]:
+            if difference := host.difference(other, facts):
                 raise LabError(
-                    f"This run began on {host.hardware(other)}, and this host differs in hardware or mitigations. "
+                    f"The host that began this run and this one differ in {difference}. "
                     "Their numbers must not be pooled: choose a new run_dir."
                 )
         hosts[label] = facts

@@ -35,8 +35,15 @@ def facts() -> dict[str, Any]:
 
 
 def hardware(host: Mapping[str, Any]) -> str:
-    """What must be equal for two hosts' numbers to be pooled."""
     return f"{host['cpus']} CPUs of {host['cpu_model']}, {host['memory_gb']} GB"
+
+
+def difference(one: Mapping[str, Any], other: Mapping[str, Any]) -> str:
+    """What keeps two hosts' numbers from being pooled, if anything does."""
+    if hardware(one) != hardware(other):
+        return f"hardware ({hardware(one)}; {hardware(other)})"
+    unequal = one["mitigations"].items() ^ other["mitigations"].items()
+    return f"mitigations ({', '.join(sorted({name for name, _ in unequal}))})" if unequal else ""
 
 
 def allowed_cpus() -> tuple[int, ...]:
