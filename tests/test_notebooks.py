@@ -5,6 +5,7 @@ import runpy
 import shlex
 import shutil
 
+import matplotlib.pyplot as plt
 import pandas as pd
 import pytest
 
@@ -18,7 +19,7 @@ MEASURING = [name for name in NOTEBOOKS if name != "compare_runs"]
 EXERCISES = [
     pytest.param(name, shlex.split(words), id=f"{name} {words}")
     for name in NOTEBOOKS
-    for words in re.findall(r"`(-p [^`]+)`", notebooks.load(name).cells[-1].source)
+    for words in re.findall(r"`(-p [^`]+)`", notebooks.load(name).cells[-1].source.partition("## Exercises")[2])
 ]
 
 
@@ -28,6 +29,7 @@ def execute_here(notebook, **values):
     for cell in notebook.cells:
         if cell.cell_type == "code":
             exec(cell.source, namespace)
+            plt.close("all")  # as a kernel does after each cell
             namespace |= values if "parameters" in cell.metadata.get("tags", []) else {}
     return namespace
 
