@@ -98,7 +98,7 @@ def _explained() -> Iterator[None]:
     except sqlalchemy.exc.DBAPIError as error:
         code, message = (*getattr(error.orig, "args", ()), 0, "")[:2]
         if isinstance(code, int) and code and not 2000 <= code < 3000:  # the 2000s are the client's own
-            raise SqlError(code, message) from None
+            raise SqlError(code, str(message)) from None
         frozen = "timed out" in str(message)
         raise TrialFailed(
             "the server stopped answering" if frozen else f"no connection to the server ({message})"

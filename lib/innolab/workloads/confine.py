@@ -4,8 +4,9 @@ This catches mistakes, such as a dump that begins with USE. Only the account's g
 """
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from random import Random
 
 from innolab.errors import LabError
@@ -59,12 +60,12 @@ def check_scripts(scripts: Iterable[Script], other_schemas: Collection[str]) -> 
 def checked(data: Dataset, other_schemas: Collection[str]) -> Dataset:
     """The same data set, which checks each statement before handing it over."""
 
-    def guarded(statements: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str]]:
-        for where, sql in statements:
+    def guarded(part: Callable[[], Iterable[tuple[str, str]]]) -> Iterator[tuple[str, str]]:
+        for where, sql in part():
             check(where, sql, other_schemas)
             yield where, sql
 
-    return replace(data, parts=[lambda part=part: guarded(part()) for part in data.parts])  # type: ignore[misc]
+    return replace(data, parts=[partial(guarded, part) for part in data.parts])
 
 
 def _code(sql: str) -> str:
