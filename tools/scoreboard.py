@@ -30,7 +30,8 @@ def page() -> str:
             "| figure | claim | the article | here | verdict |",
             "| --- | --- | --- | --- | --- |",
         ]
-        for row in run.findings.fillna({"figure_id": "", "article_value": ""}).itertuples():
+        findings = run.findings.astype({"figure_id": "string", "article_value": "string"})
+        for row in findings.fillna({"figure_id": "", "article_value": ""}).itertuples():
             here = measured_text(row.measured, row.ci_low, row.ci_high)
             lines.append(f"| {row.figure_id} | {row.claim} | {row.article_value} | {here} | `{row.verdict}` |")
         sections.append("\n".join(lines) + "\n")

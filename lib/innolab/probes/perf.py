@@ -57,9 +57,12 @@ def recording(pid: int, target: Path, options: Sequence[str]) -> Iterator[None]:
 def cpu_profile(server: Server) -> Generator[None, None, dict[str, pd.DataFrame]]:
     """A probe that stores stacks.csv: `stack` (outermost first), its innermost `function`, and `samples`."""
     assert server.pid
+    event = (
+        "cpu-clock" if can_record("-e", "cpu-clock") else "cpu-clock:u"
+    )  # most kernels show themselves to root alone
     with tempfile.TemporaryDirectory() as folder:
         data = Path(folder, "perf.data")
-        with recording(server.pid, data, ["-e", "cpu-clock", "-F", "999", "-g"]):
+        with recording(server.pid, data, ["-e", event, "-F", "999", "-g"]):
             yield
         text = processes.output(["perf", "script", "-i", data, "-F", "ip,sym,dso", "--no-inline"], stderr=DEVNULL)
     stacks = Counter(filter(None, map(_fold, text.split("\n\n"))))
