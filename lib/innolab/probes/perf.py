@@ -19,6 +19,8 @@ from innolab.errors import LabError
 from innolab.servers.server import Server
 
 _RECORD = ["perf", "record", "--no-buildid-cache", "--no-bpf-event"]  # the cache would be written to the user's home
+_WITH_KERNEL = ("-e", "cpu-clock", "-g")  # on most hosts, for root alone
+_USER_ONLY = ("-e", "cpu-clock:u", "-g", "--user-callchains")
 
 
 @functools.cache
@@ -57,12 +59,10 @@ def recording(pid: int, target: Path, options: Sequence[str]) -> Iterator[None]:
 def cpu_profile(server: Server) -> Generator[None, None, dict[str, pd.DataFrame]]:
     """A probe that stores stacks.csv: `stack` (outermost first), its innermost `function`, and `samples`."""
     assert server.pid
-    event = (
-        "cpu-clock" if can_record("-e", "cpu-clock") else "cpu-clock:u"
-    )  # most kernels show themselves to root alone
+    events = _WITH_KERNEL if can_record(*_WITH_KERNEL) else _USER_ONLY
     with tempfile.TemporaryDirectory() as folder:
         data = Path(folder, "perf.data")
-        with recording(server.pid, data, ["-e", event, "-F", "999", "-g"]):
+        with recording(server.pid, data, [*events, "-F", "999"]):
             yield
         text = processes.output(["perf", "script", "-i", data, "-F", "ip,sym,dso", "--no-inline"], stderr=DEVNULL)
     stacks = Counter(filter(None, map(_fold, text.split("\n\n"))))
