@@ -1,7 +1,6 @@
 name: innolab
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.12
   - jupyterlab
