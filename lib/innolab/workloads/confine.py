@@ -4,14 +4,14 @@ This catches mistakes, such as a dump that begins with USE. Only the account's g
 """
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from random import Random
 
 from innolab.errors import LabError
 from innolab.workloads import sqltext
-from innolab.workloads.datasets import Dataset
+from innolab.workloads.datasets import Dataset, Part
 from innolab.workloads.script import Script
 
 _ALLOWED = re.compile(
@@ -60,7 +60,7 @@ def check_scripts(scripts: Iterable[Script], other_schemas: Collection[str]) -> 
 def checked(data: Dataset, other_schemas: Collection[str]) -> Dataset:
     """The same data set, which checks each statement before handing it over."""
 
-    def guarded(part: Callable[[], Iterable[tuple[str, str]]]) -> Iterator[tuple[str, str]]:
+    def guarded(part: Part) -> Iterator[tuple[str, str]]:
         for where, sql in part():
             check(where, sql, other_schemas)
             yield where, sql
