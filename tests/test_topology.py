@@ -66,3 +66,11 @@ def test_a_containers_quota_caps_the_sets(tmp_path):
         "2 cores-HT",
         "4 cores",
     ]
+
+
+def test_hosts_are_pooled_only_with_equal_hardware_and_mitigations():
+    one = host.facts() | {"mitigations": {"mds": "Not affected", "spectre_v2": "Mitigation: Retpolines"}}
+    rebooted = one | {"mitigations": one["mitigations"] | {"spectre_v2": "Vulnerable"}}
+    assert host.difference(one, one | {"kernel": "another"}) == ""
+    assert host.difference(one, rebooted) == "mitigations (spectre_v2)"
+    assert host.difference(one, one | {"cpus": one["cpus"] + 1}).startswith("hardware")
