@@ -15,8 +15,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 import innolab as lab
-from innolab.servers import engines, snapshots, url
-from innolab.workloads import confine
+from innolab.servers import engines, snapshots
+from innolab.tuning import confine, url
 
 PASSWORD = "s3cret-#-word"
 CHANGES = {"innodb_io_capacity": 321, "innodb_max_dirty_pages_pct": 5, "innodb_buffer_pool_size": "256M"}
@@ -31,7 +31,7 @@ study.measure("t", [baseline.arm({CHANGES})], data=lab.sbtest(1, 100), seconds=6
 @pytest.fixture(scope="module")
 def theirs():
     with snapshots.restored(engines.resolve("mysql-8.4"), None, {"log_bin": False}, transports={"tcp"}) as server:
-        server._await()
+        server.wait_until_ready()
         for sql in ("CREATE DATABASE shop", "CREATE TABLE shop.orders (id INT PRIMARY KEY) SELECT 7 AS id"):
             server.sql(sql)
         for user, scope in (("admin", "*.*"), ("modest", "innolab.*")):
@@ -46,12 +46,12 @@ def password(monkeypatch):
 
 
 def address(server, user="admin", rest=""):
-    return f"mysql://{user}@127.0.0.1:{server._port}{rest}"
+    return f"mysql://{user}@127.0.0.1:{server.port}{rest}"
 
 
 def state(server):
     tables = "SELECT table_schema, table_name FROM information_schema.tables WHERE table_schema <> 'innolab'"
-    rows = server._control._rows
+    rows = server.control.rows
     return dict(rows("SHOW GLOBAL VARIABLES")), sorted(rows(tables)), rows("SELECT * FROM shop.orders")
 
 
@@ -79,7 +79,7 @@ def test_a_run_changes_settings_only_while_it_lasts(theirs, tmp_path, capsys):
     script = "UPDATE sbtest1 SET k = @@sort_buffer_size WHERE id = 1;"
     run = measure(baseline, tmp_path, {**CHANGES, "sort_buffer_size": "1M"}, probes=[probe], workload=script)
 
-    assert run.trials.tps[0] > 0 and run.trials.engine[0] == theirs._engine.name
+    assert run.trials.tps[0] > 0 and run.trials.engine[0] == theirs.engine.name
     assert (during["innodb_io_capacity"], during["innodb_buffer_pool_size"]) == ("321", str(2**28))
     assert during["innodb_max_dirty_pages_pct_lwm"] == "5.000000"  # dragged along, and so to be put back too
     assert during["sort_buffer_size"] == before[0]["sort_buffer_size"]
@@ -210,7 +210,7 @@ def test_tls_is_verified_and_the_login_can_come_from_an_option_file(theirs, tmp_
     theirs.sql("GRANT ALL ON innolab.* TO secure@'127.0.0.1'")
     (tmp_path / "login.cnf").write_text(f'[client]\nuser = secure\npassword = "{PASSWORD}"\n')
     monkeypatch.setenv("MYSQL_PWD", "wrong-word")
-    start = f"mysql+pymysql://127.0.0.1:{theirs._port}?read_default_file={tmp_path}/login.cnf"
+    start = f"mysql+pymysql://127.0.0.1:{theirs.port}?read_default_file={tmp_path}/login.cnf"
 
     run = measure(lab.existing_server(f"{start}&ssl_ca={own}/cert"), tmp_path / "run", {})
     assert run.trials[["transport", "driver"]].to_numpy().tolist() == [["tls", "pymysql"]]

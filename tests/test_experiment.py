@@ -8,10 +8,10 @@ import pytest
 
 import innolab as lab
 from helpers import BRIEF, SMALL, require
+from innolab.builds import bolt
 from innolab.experiment import plan, setup, support
-from innolab.probes import host
+from innolab.host import machine
 from innolab.results import folder
-from innolab.servers import bolt
 
 
 def test_paired_slices_make_a_complete_and_anonymous_run_folder(study, tmp_path):
@@ -89,7 +89,7 @@ def test_held_transactions_are_confirmed_and_the_scan_shows_in_the_profile(study
 def test_speculation_controls_are_confirmed_or_refused(study):
     run = study.measure("live", lab.grid(speculation=["none", "both"]), slice_s=0.1, **BRIEF)
     skipped = [skip["reason"] for skip in run.manifest["experiments"]["live"]["skipped"]]
-    refused = host.speculation_refused("both")
+    refused = machine.speculation_refused("both")
     assert (set(run.trials.speculation), skipped) == (({"none"}, [refused]) if refused else ({"none", "both"}, []))
 
 

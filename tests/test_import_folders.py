@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from innolab.errors import LabError
+from innolab.importing import import_logs
 from innolab.results import folder
-from innolab.results.logs import import_logs
 
 LOG = (Path(__file__).parent / "fixtures/logs/sysbench-1.0.log").read_text()
 

@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 
 import innolab as lab
-from innolab.probes import host
-from innolab.servers import dialect, engines, optionfile, sanitise, snapshots, vetting
+from innolab import sizes
+from innolab.host import machine
+from innolab.servers import dialect, engines, snapshots
+from innolab.tuning import optionfile, sanitise, vetting
 
 CLEAN = """# a comment
 [client]
@@ -110,7 +112,7 @@ def test_what_the_engine_or_the_machine_lacks_is_reported(engine):
     text = "[mysqld]\nquery_cache_size=8M\ninnodb_buffer_pool_size=900T\ninnodb_redo_log_capacity=900T\n"
     assert list(actions(text, engine).values()) == ["unknown", "reduced", "reduced"]
     pool = sanitise.settings(sanitise.sanitise(text, engine))["innodb_buffer_pool_size"]
-    assert dialect.size(pool) <= host.memory_bytes() / 2
+    assert sizes.parse(pool) <= machine.memory_bytes() / 2
 
 
 @pytest.mark.parametrize("name", ["mysql-8.4", "mariadb"])
@@ -152,10 +154,10 @@ def test_a_file_that_points_at_canaries_leaves_them_untouched(tmp_path, engine):
 
     baseline = lab.read_option_file(tmp_path / "my.cnf")
     with snapshots.restored(engine, None, baseline.options["settings"](baseline.arm({})), strict=False) as server:
-        server._await()
+        server.wait_until_ready()
         server.sql("CREATE TABLE t (id INT PRIMARY KEY) SELECT 1 AS id")
         assert "canary" not in server.sql("SHOW DATABASES").iloc[:, 0].tolist()
-        variables = server._variables
+        variables = server.variables
 
     assert {(path.stat().st_atime, path.stat().st_mtime) for path in canaries} == {(1, 2)}
     assert not [name for name, value in variables.items() if str(real) in value]

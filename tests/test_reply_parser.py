@@ -3,7 +3,7 @@ import subprocess
 from pathlib import Path
 
 from helpers import require
-from innolab.load import compiler
+from innolab.programs import compiler
 
 
 def test_properties_hold_under_the_sanitizers(tmp_path):

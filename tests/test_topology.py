@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from innolab.probes import host, topology
+from innolab.host import machine, topology
 
 
 def sysfs(root, machine):
@@ -59,7 +59,7 @@ def test_a_containers_quota_caps_the_sets(tmp_path):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert sets(tmp_path, allowed, host.cpu_quota(tmp_path)).index.tolist() == [
+    assert sets(tmp_path, allowed, machine.cpu_quota(tmp_path)).index.tolist() == [
         "1 core",
         "1 core-HT",
         "2 cores",
@@ -69,8 +69,8 @@ def test_a_containers_quota_caps_the_sets(tmp_path):
 
 
 def test_hosts_are_pooled_only_with_equal_hardware_and_mitigations():
-    one = host.facts() | {"mitigations": {"mds": "Not affected", "spectre_v2": "Mitigation: Retpolines"}}
+    one = machine.facts() | {"mitigations": {"mds": "Not affected", "spectre_v2": "Mitigation: Retpolines"}}
     rebooted = one | {"mitigations": one["mitigations"] | {"spectre_v2": "Vulnerable"}}
-    assert host.difference(one, one | {"kernel": "another"}) == ""
-    assert host.difference(one, rebooted) == "mitigations (spectre_v2)"
-    assert host.difference(one, one | {"cpus": one["cpus"] + 1}).startswith("hardware")
+    assert machine.difference(one, one | {"kernel": "another"}) == ""
+    assert machine.difference(one, rebooted) == "mitigations (spectre_v2)"
+    assert machine.difference(one, one | {"cpus": one["cpus"] + 1}).startswith("hardware")

@@ -8,7 +8,7 @@ import papermill
 import pytest
 
 import innolab as lab
-from innolab.servers import optionfile
+from innolab.tuning import optionfile
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "data/reference/tuning_session"

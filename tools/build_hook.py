@@ -19,12 +19,12 @@ class Bundle(BuildHookInterface):
             for path in root.glob(pattern):
                 include[str(path)] = f"innolab/bundle/{path.relative_to(root)}"
 
-        compiler = runpy.run_path(str(root / "lib/innolab/load/compiler.py"))
+        compiler = runpy.run_path(str(root / "lib/innolab/programs/compiler.py"))
         driver = Path(self.scratch.name) / "driver"
         if problem := compiler["build"]("driver", driver):
             self.app.display_warning(f"Installing without the native driver: {problem}")
             return
-        include[str(driver)] = "innolab/load/c/driver"
+        include[str(driver)] = "innolab/programs/c/driver"
         build_data["pure_python"] = False
         build_data["tag"] = "py3-none-" + sysconfig.get_platform().replace("-", "_").replace(".", "_")
 

@@ -15,6 +15,11 @@ class TrialFailed(LabError):
     """The server or the driver broke down under load. The trial is recorded as failed and the run goes on."""
 
 
+class Stopped(KeyboardInterrupt):
+    def _render_traceback_(self) -> list[str]:
+        return ["Stopped. Finished trials are kept, and running the cell again carries on from them."]
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence to append to a message, or nothing if no known word is close."""
     return "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(word, list(known), 1))

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,8 +11,6 @@ from innolab import progress
 
 if sys.platform != "win32":  # where only replay works, which locks nothing
     import fcntl
-
-_machine: int | None = None
 
 
 def try_lock(path: Path) -> int | None:
@@ -25,30 +24,48 @@ def try_lock(path: Path) -> int | None:
     return fd
 
 
-@contextmanager
-def machine() -> Iterator[None]:
+class Claim:
+    """A lock that keeps other processes out for as long as anything in this one refers to it.
+
+    flock would keep this process out too, when a cell is run again or a sandbox starts inside a recorded function.
+    """
+
+    _by_file: weakref.WeakValueDictionary[tuple[int, int], "Claim"] = weakref.WeakValueDictionary()
+
+    @classmethod
+    def on(cls, path: Path, wait: bool = False) -> "Claim | None":
+        key = (status := path.stat()).st_dev, status.st_ino
+        if claim := cls._by_file.get(key):
+            return claim
+        claim, fd = cls(), os.open(path, os.O_RDONLY)
+        weakref.finalize(claim, os.close, fd)
+        try:
+            fcntl.flock(fd, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except BlockingIOError:
+            return None
+        cls._by_file[key] = claim
+        return claim
+
+
+def claim_machine() -> Claim | None:
     """Have the machine to ourselves, as far as other innolab runs go, whoever started them."""
-    global _machine
-    if _machine is not None:
-        yield
-        return
     path = Path(os.environ.get("INNOLAB_LOCK") or "/tmp/innolab.lock")
     if not path.exists():
         path.touch()
         path.chmod(0o644)
-    fd = try_lock(path)
+    if claim := Claim.on(path):
+        return claim
+    with progress.task("Another innolab run is measuring on this machine. Waiting for it to end."):
+        return Claim.on(path, wait=True)
+
+
+@contextmanager
+def machine() -> Iterator[None]:
+    claim = claim_machine()
     try:
-        if fd is None:
-            progress.status("Another innolab run is measuring on this machine. Waiting for it to end.")
-            fd = os.open(path, os.O_RDONLY)
-            fcntl.flock(fd, fcntl.LOCK_EX)
-        _machine = fd
         yield
     finally:
-        # An unattended run keeps the lock until it exits, so that two runs do not take turns between experiments.
-        if fd is not None and not (progress.EVENTS in os.environ and _machine is not None):
-            os.close(fd)
-            _machine = None
+        del claim  # a notebook keeps its last traceback, and with it this frame
 
 
 @contextmanager

@@ -1,48 +1,47 @@
 """Tell the user what is going on: in the notebook, and in the terminal of `innolab run`."""
 
 import html
-import json
-import os
 import sys
 import time
-from typing import Any
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
-EVENTS = "INNOLAB_EVENTS"  # names a file that `innolab run` follows
-OUTPUT = "INNOLAB_OUTPUT"  # names the folder for the figures and findings of a replay, whose run stays unchanged
+from innolab import kernel
 
-_display: Any = None
+EVENTS, OUTPUT = "INNOLAB_EVENTS", "INNOLAB_OUTPUT"
+EVENT = "application/vnd.innolab.event+json"  # `innolab run` reads these from the kernel's messages
 
 
-def send(**event: str) -> bool:
-    if not (path := os.environ.get(EVENTS)):
-        return False
-    with open(path, "a", encoding="utf-8") as file:
-        file.write(json.dumps(event) + "\n")
-    return True
+def send(**event: str) -> None:
+    """As an update of a display that does not exist, which a notebook neither shows nor stores."""
+    if shell := kernel.shell():
+        shell.display_pub.publish({EVENT: event}, transient={"display_id": EVENT}, update=True)
 
 
 def note(text: str) -> None:
     """Something that stays in the notebook's output."""
-    print(text)
+    print(text, flush=True)
     send(note=text)
 
 
-def status(text: str) -> None:
-    """What is happening now. It replaces the last status, and an empty one clears it."""
-    global _display
-    if send(status=text):
-        return
-    if "ipykernel" in sys.modules and sys.modules["IPython"].get_ipython():
-        from IPython.display import display
+@contextmanager
+def task(text: str) -> Iterator[Callable[[str], None]]:
+    """A line that says what is happening now, and is gone afterwards. Yields the function that rewrites it."""
+    shell, key = kernel.shell(), uuid.uuid4().hex
 
-        bundle = {"text/html": f"<code>{html.escape(text)}</code>" if text else ""}
-        if _display:
-            _display.update(bundle, raw=True)
-        elif text:
-            _display = display(bundle, raw=True, display_id=True)
-        _display = _display if text else None
-    elif sys.stderr.isatty():
-        print(f"\r\033[K{text}", end="", file=sys.stderr, flush=True)
+    def show(text: str, update: bool = True) -> None:
+        if shell:
+            bundle = {"text/html": f"<code>{html.escape(text)}</code>" if text else "", EVENT: {"status": text}}
+            shell.display_pub.publish(bundle, transient={"display_id": key}, update=update)
+        elif sys.stderr.isatty():
+            print(f"\r\033[K{text}", end="", file=sys.stderr, flush=True)
+
+    show(text, update=False)
+    try:
+        yield show
+    finally:
+        show("")
 
 
 def duration(seconds: float) -> str:
@@ -59,7 +58,8 @@ def size(count: float) -> str:
 class Countdown:
     """Progress with the time left: the plan's estimate at first, corrected by the pace so far."""
 
-    def __init__(self, name: str, trials: int, seconds: float) -> None:
+    def __init__(self, name: str, trials: int, seconds: float, write: Callable[[str], None]) -> None:
+        self._write = write
         self._name, self._trials, self._planned = name, trials, seconds
         self._done, self._planned_done, self._pace = 0, 0.0, 1.0
         self._started = time.monotonic()
@@ -76,4 +76,4 @@ class Countdown:
         if time.monotonic() - self._shown >= 5:
             self._shown = time.monotonic()
             left = max(0, self._planned * self._pace - (self._shown - self._started))
-            status(f"{self._name}: {self._done} of {self._trials} trials done, about {duration(left)} left")
+            self._write(f"{self._name}: {self._done} of {self._trials} trials done, about {duration(left)} left")

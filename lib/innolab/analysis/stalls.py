@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from innolab.probes.status import GAUGES
+from innolab.results.metrics import GAUGES
 from innolab.results.run import Run
 
 STALLED_BELOW = 0.7  # of the offered rate or, in a closed loop, of the trial's upper-quartile interval

@@ -6,16 +6,17 @@ import shutil
 from collections.abc import Iterator
 
 from innolab import paths, processes, progress
+from innolab.builds import bolt
 from innolab.experiment import support
-from innolab.load import binaries
-from innolab.probes import host
-from innolab.servers import bolt, engines
+from innolab.host import machine
+from innolab.programs import binaries
+from innolab.servers import engines
 
 
 def report() -> Iterator[str]:
-    facts = host.facts()
+    facts = machine.facts()
     paths.cache().mkdir(parents=True, exist_ok=True)
-    yield f"Host: {host.hardware(facts)}, Linux {facts['kernel']}{', virtual' * facts['virtual']}"
+    yield f"Host: {machine.hardware(facts)}, Linux {facts['kernel']}{', virtual' * facts['virtual']}"
     yield f"Cache: {paths.shown(paths.cache())}, with {progress.size(shutil.disk_usage(paths.cache()).free)} free"
     yield "\nEngines"
     for name in engines.NAMED:
@@ -26,7 +27,7 @@ def report() -> Iterator[str]:
         "native driver": binaries.missing("driver"),
         **{name: missing() for name, missing in support.TOOLS.items()},
         "BOLT": bolt.missing(),
-        "speculation controls": host.speculation_refused("both"),
+        "speculation controls": machine.speculation_refused("both"),
         "Optuna": _extra("optuna", "search"),
         "Dask": _extra("distributed", "cluster"),
         "4,096 connections": None

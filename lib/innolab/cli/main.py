@@ -14,11 +14,10 @@ from typing import Annotated, Any
 import typer
 import yaml
 
-from innolab import paths, progress
+from innolab import paths, progress, textfile
 from innolab.analysis import articles
 from innolab.cli import notebooks
 from innolab.errors import LabError
-from innolab.workloads import sqltext
 
 app = typer.Typer(
     help="MySQL/InnoDB performance studies as Jupyter notebooks. In a checkout, ./lab also has `test` and `exec`.",
@@ -82,7 +81,7 @@ def import_(
     decimal: Annotated[str | None, typer.Option(help="A table's decimal mark, . or , where it is in doubt.")] = None,
 ) -> None:
     """Turn other tools' logs into a run folder."""
-    from innolab.results.logs import import_logs
+    from innolab.importing import import_logs
 
     imported = import_logs(files, out, pattern, decimal)
     for note in imported.manifest["notes"]:
@@ -153,7 +152,7 @@ def _parameters(words: list[str], file: Path | None) -> dict[str, Any]:
     values: Any = {}
     if file:
         try:
-            values = yaml.safe_load(sqltext.read(file)) or {}
+            values = yaml.safe_load(textfile.read(file)) or {}
         except yaml.YAMLError as error:
             line = error.problem_mark.line + 1 if hasattr(error, "problem_mark") else 1
             raise LabError(f"{file}, line {line}: {getattr(error, 'problem', 'this is not YAML')}.") from None

@@ -11,7 +11,7 @@ from innolab import paths, processes
 from innolab.errors import LabError
 from innolab.experiment.executors import Finished, Local, T
 from innolab.experiment.plan import Block
-from innolab.probes import host
+from innolab.host import machine
 
 try:
     import distributed
@@ -78,7 +78,7 @@ class Cluster:
                 raise LabError(f"The worker {address} has another version of innolab, or none. Install this one there.")
         first, *others = (answer["facts"] for answer in found.values())
         for other in others:
-            if difference := host.difference(first, other):
+            if difference := machine.difference(first, other):
                 raise LabError(
                     f"The hosts differ in {difference}, and their numbers must not be pooled. "
                     "Run the study once for each kind of host, and compare the runs with compare_runs."
@@ -109,7 +109,7 @@ class Cluster:
 
 
 def identity() -> dict[str, Any]:
-    return {"code": _code_version(), "facts": host.facts()}
+    return {"code": _code_version(), "facts": machine.facts()}
 
 
 def _code_version() -> str:

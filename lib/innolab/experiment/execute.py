@@ -17,10 +17,9 @@ from innolab import paths, processes
 from innolab.errors import LabError, TrialFailed
 from innolab.experiment.load import Load, fits_in_pool, placements
 from innolab.experiment.plan import Group, Trial, connections
-from innolab.probes import counters
-from innolab.servers import engines, snapshots
-from innolab.servers.sandbox import WontStart
-from innolab.servers.server import Server
+from innolab.servers import counters, engines, snapshots
+from innolab.servers.instance import Instance, WontStart
+from innolab.servers.public import Server
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ def run_group(group: Group, pulse: Callable[[], None]) -> list[Result]:
             try:
                 results = _measure(group, servers, stack, pulse)
             except TrialFailed as error:
-                last_words = (server._last_words() for server in servers.values())
+                last_words = (server.last_words() for server in servers.values())
                 reason = next(filter(None, last_words), str(error))
                 full = shutil.disk_usage(paths.cache()).free < 2**24
                 raise TrialFailed(reason + ("; the cache's disk is full" if full else "")) from None
@@ -58,7 +57,7 @@ def run_group(group: Group, pulse: Callable[[], None]) -> list[Result]:
     return results
 
 
-def _start_servers(group: Group, stack: ExitStack) -> dict[str, Server]:
+def _start_servers(group: Group, stack: ExitStack) -> dict[str, Instance]:
     sandboxes, borrowed = {}, {}
     for key, trials in group.servers().items():
         setup = trials[0].setup
@@ -78,11 +77,13 @@ def _start_servers(group: Group, stack: ExitStack) -> dict[str, Server]:
         )
         sandboxes[key] = stack.enter_context(sandbox)
     for server in sandboxes.values():
-        server._await()
+        server.wait_until_ready()
     return {**sandboxes, **borrowed}
 
 
-def _measure(group: Group, servers: Mapping[str, Server], stack: ExitStack, pulse: Callable[[], None]) -> list[Result]:
+def _measure(
+    group: Group, servers: Mapping[str, Instance], stack: ExitStack, pulse: Callable[[], None]
+) -> list[Result]:
     for key, trials in group.servers().items():
         _prepare(servers[key], trials[0], bool(group.slice_s), stack)
     if not group.slice_s:
@@ -93,7 +94,7 @@ def _measure(group: Group, servers: Mapping[str, Server], stack: ExitStack, puls
         if group.slice_s and load.setup.driver != "sysbench" and load.shortest_slice() > 4 * group.slice_s:
             load.run(0.05, "warmup")  # a cold server's latency would make the slices needlessly long
 
-    probes = [(load, stack.enter_context(closing(p(load.server)))) for load in loads for p in load.setup.probes]
+    probes = [(load, stack.enter_context(closing(p(Server(load.server))))) for load in loads for p in load.setup.probes]
     for _, probe in probes:
         next(probe)
     if group.slice_s:
@@ -111,20 +112,20 @@ def _measure(group: Group, servers: Mapping[str, Server], stack: ExitStack, puls
     for load in loads:
         if load.setup.hold:
             _confirm_held(load)
-        load.columns |= {"status": "ok", "version": load.server._engine.name, "series": load.server._engine.series}
-    return [Result(load.trial, load.tables() | extras[load], load.server._facts()) for load in loads]
+        load.columns |= {"status": "ok", "version": load.server.engine.name, "series": load.server.engine.series}
+    return [Result(load.trial, load.tables() | extras[load], load.server.facts()) for load in loads]
 
 
-def _prepare(server: Server, trial: Trial, in_memory: bool, stack: ExitStack) -> None:
+def _prepare(server: Instance, trial: Trial, in_memory: bool, stack: ExitStack) -> None:
     setup = trial.setup
     if in_memory and fits_in_pool(setup, server):
-        with server.session() as session:
+        with server.connect() as session:
             for table in snapshots.tables(session):
-                session._rows(f"CHECKSUM TABLE {table}")  # reads every row into the buffer pool
+                session.rows(f"CHECKSUM TABLE {table}")  # reads every row into the buffer pool
     if setup.companion:
         _start_companion(setup.companion.replace("{pid}", str(server.pid)), stack)
     if setup.hold:
-        stack.enter_context(server._address(setup.transport).sockets(setup.hold))
+        stack.enter_context(server.address(setup.transport).sockets(setup.hold))
 
 
 def _start_companion(command: str, stack: ExitStack) -> None:

@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 from innolab import locks
 from innolab.experiment.execute import Result, run_group
 from innolab.experiment.plan import Block, Group
-from innolab.probes import host
+from innolab.host import machine
 
 T = TypeVar("T")
 
@@ -41,7 +41,7 @@ class Local:
         with locks.machine():
             for block in blocks:
                 for group in block:
-                    yield Finished(group, run_group(group, pulse), host_key(salt), host.facts())
+                    yield Finished(group, run_group(group, pulse), host_key(salt), machine.facts())
 
     def close(self) -> None:
         pass

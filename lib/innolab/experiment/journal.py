@@ -13,7 +13,7 @@ import pandas as pd
 from innolab import locks, paths, progress
 from innolab.errors import LabError
 from innolab.experiment.executors import Finished
-from innolab.probes import host
+from innolab.host import machine
 from innolab.results import folder as store
 
 _PACKAGES = ("innolab", "pandas", "numpy", "scipy", "sqlalchemy", "pymysql")
@@ -57,7 +57,7 @@ class Journal:
     def add_host(self, key: str, facts: Mapping[str, Any]) -> str:
         label, hosts = f"host-{key}", self.manifest["hosts"]
         for other in hosts.values():
-            if difference := host.difference(other, facts):
+            if difference := machine.difference(other, facts):
                 raise LabError(
                     f"The host that began this run and this one differ in {difference}. "
                     "Their numbers must not be pooled: choose a new run_dir."

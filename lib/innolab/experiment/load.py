@@ -18,12 +18,13 @@ from innolab.errors import LabError, TrialFailed
 from innolab.experiment import limits, support
 from innolab.experiment.plan import Trial
 from innolab.experiment.setup import Setup
+from innolab.host import cpu, disk, machine, topology
 from innolab.load.drivers import DRIVERS
 from innolab.load.interface import Job, Slice
-from innolab.probes import counters, cpu, disk, host, topology
 from innolab.processes import Placement
-from innolab.servers import install
-from innolab.servers.server import Server, Session, SqlError
+from innolab.servers import counters, install
+from innolab.servers.connection import Connection, SqlError
+from innolab.servers.instance import Instance
 from innolab.workloads import catalog
 
 _BAD_LUCK = (1062, 1205, 1213)  # a duplicate key, a lock timeout, a deadlock: not mistakes in a script
@@ -39,12 +40,12 @@ def placements(setup: Setup) -> tuple[Placement, Placement]:
     )
 
 
-def fits_in_pool(setup: Setup, server: Server) -> bool:
-    return setup.data.size_bytes < int(server._variables["innodb_buffer_pool_size"])
+def fits_in_pool(setup: Setup, server: Instance) -> bool:
+    return setup.data.size_bytes < int(server.variables["innodb_buffer_pool_size"])
 
 
 class Load:
-    def __init__(self, trial: Trial, server: Server, seed: int, stack: ExitStack, pulse: Callable[[], None]) -> None:
+    def __init__(self, trial: Trial, server: Instance, seed: int, stack: ExitStack, pulse: Callable[[], None]) -> None:
         self.trial, self.setup, self.server, self._pulse = trial, trial.setup, server, pulse
         self.columns: dict[str, Any] = {}
         self._last_warmup, self.measured, self._beside_total = Slice(), Slice(), Slice()
@@ -127,7 +128,7 @@ class Load:
             "max_ms": total.max_ms,
             **self._cpu_columns(),
             **({"rate": self.setup.rate, "backlog": total.backlog} if self.setup.rate else {}),
-            **({"tpmc": 60 * total.scripts["new_order"] / total.seconds} if "new_order" in total.scripts else {}),
+            **catalog.own_measures(total.scripts, total.seconds),
             **({"beside_tps": self._beside_total.transactions / self._beside_total.seconds} if self._beside else {}),
             **(stalls.summary(intervals, self.setup.rate) if self.setup.sample else {}),
             **({"io": self._driver.io} if self._driver.io else {}),
@@ -142,17 +143,17 @@ class Load:
 
     def _job(self, seed: int) -> Job:
         setup, placement = self.setup, placements(self.setup)[1]
-        cpus = len(placement.cpus or host.allowed_cpus())
+        cpus = len(placement.cpus or machine.allowed_cpus())
         # A native process keeps about three server CPUs busy. Python needs every core that it can get.
         enough = cpus if setup.driver == "pymysql" or setup.pin else math.ceil(cpus / 3)
         return Job(
-            address=self.server._address(setup.transport),
+            address=self.server.address(setup.transport),
             scripts=setup._scripts,
             threads=setup.threads,
             seed=seed * 1000 + 2 * self.trial.arm_id,
             prepared=setup.prepared,
             rate=setup.rate,
-            session=(*self.server._session_sql, *setup.session),
+            session=(*self.server.session_sql, *setup.session),
             processes=min(setup.processes or enough, setup.threads),
             placement=placement,
             io=setup.io,
@@ -168,31 +169,31 @@ class Load:
             return 0
         if not all(script.only_reads() for script in setup._scripts):
             return 0
-        return setup.threads - 2 * len(placements(setup)[0].cpus or host.allowed_cpus())
+        return setup.threads - 2 * len(placements(setup)[0].cpus or machine.allowed_cpus())
 
     def _check_scripts(self) -> None:
         """Run each script once, so that a mistake is reported with its line before anything is measured."""
-        with Session(self.job.address) as session:
+        with Connection(self.job.address) as session:
             for sql in self.job.session:
-                session._rows(sql)
+                session.rows(sql)
             for script in (*self.setup._scripts, *self.setup._beside_scripts):
                 try:
                     for statement, sql in script.render(Random(self.job.seed)):
-                        session._rows(sql)
+                        session.rows(sql)
                         for variant in statement.variants()[: self.job.prepared]:
-                            session._rows(f"SET @statement = X'{variant.encode().hex()}'")
-                            session._rows("PREPARE trial FROM @statement")
+                            session.rows(f"SET @statement = X'{variant.encode().hex()}'")
+                            session.rows("PREPARE trial FROM @statement")
                 except SqlError as error:
                     if error.code not in _BAD_LUCK:
                         raise LabError(f"{script.source}, line {statement.line}: {error}") from None
                 except (ArithmeticError, ValueError) as error:
                     raise LabError(f"{script.source}: {error}.") from None
-                session._rows("ROLLBACK")
+                session.rows("ROLLBACK")
 
     def _confirm_transport(self) -> None:
         """Each transport's account can log in by no other, which also covers sysbench, not yet connected here."""
         address = self.job.address
-        seen = self.server._control._rows(
+        seen = self.server.control.rows(
             f"SELECT COUNT(*) FROM information_schema.processlist WHERE user = '{address.user}' "
             f"AND host LIKE '{'localhost' if address.socket else address.host + ':%'}'"
         )[0][0]
@@ -211,11 +212,11 @@ class Load:
 
     def _read_usage(self) -> np.ndarray:
         server = cpu.seconds([self.server.pid]) if self.server.pid else np.full(3, np.nan)
-        busy = disk.counters(self.server._datadir).get("disk_busy_s", np.nan) if self.server._datadir else np.nan
+        busy = disk.counters(self.server.datadir).get("disk_busy_s", np.nan) if self.server.datadir else np.nan
         return np.array([*cpu.seconds(self._driver.pids), *server, busy])
 
     def _sample(self, at: float) -> None:
-        self._metrics += [(round(at, 3), name, value) for name, value in self.server.counters().items()]
+        self._metrics += [(round(at, 3), name, value) for name, value in counters.sample(self.server).items()]
         self._next_sample = math.floor(at) + 1
 
     def _record(self, done: Slice, phase: str) -> None:
@@ -240,7 +241,7 @@ class Load:
             per_query = columns[f"{side}_cpu_us"] = float(total / self.measured.queries * 1e6)
             columns[f"{side}_kernel_us"] = per_query * kernel / (user + kernel) if user + kernel > 0 else np.nan
         client, server, disk_busy = self._usage[[0, 3, 6]] / self.measured.seconds
-        server_cpus, client_cpus = (set(place.cpus or host.allowed_cpus()) for place in placements(self.setup))
+        server_cpus, client_cpus = (set(place.cpus or machine.allowed_cpus()) for place in placements(self.setup))
         columns["limit"] = limits.limit(
             client_busy=client,
             server_busy=server,

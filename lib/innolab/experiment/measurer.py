@@ -19,7 +19,7 @@ if sys.platform != "linux":
 from innolab.experiment import plan, runner, setup
 from innolab.experiment.executors import Executor, Local, T, host_key
 from innolab.experiment.journal import Journal
-from innolab.probes import host
+from innolab.host import machine
 from innolab.results.folder import read_run
 from innolab.servers import engines
 from innolab.workloads.datasets import fingerprint
@@ -30,14 +30,14 @@ class Measurer:
         self.engines = _labelled(values["engines"], remote=bool(values["scheduler"]))
         self._seed, self._scheduler = values["seed"], values["scheduler"]
         self._executor: Executor | None = None
-        facts = self.call(host.facts) if self._scheduler else host.facts()
+        facts = self.call(machine.facts) if self._scheduler else machine.facts()
         recorded = {name: value for name, value in values.items() if name not in not_recorded}
         contents = _contents({name: value for name, value in recorded.items() if name != "engines"})
         identity = fingerprint(
             study,
             [recorded, *contents] if contents else recorded,
             values["figure"],
-            host.hardware(facts),
+            machine.hardware(facts),
             facts["mitigations"],
         )
         recorded = _without_paths(recorded | {"engines": list(self.engines)})

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from innolab import paths, processes, progress
+from innolab import paths, processes, progress, sizes
 from innolab.experiment import support
 from innolab.experiment.arms import Arm
 from innolab.experiment.setup import Setup
-from innolab.load import binaries
-from innolab.probes import host
-from innolab.servers import dialect, sandbox
+from innolab.host import machine
+from innolab.programs import binaries
+from innolab.servers import sandbox
 
 _MB = 2**20
 
@@ -137,7 +137,7 @@ def _split(trials: Sequence[Trial], factors: Sequence[str]) -> list[list[Trial]]
 def _within_limits(group: Group) -> list[Group]:
     """Halve a group until its servers fit in memory together, and leave the machine room for other threads."""
     servers = list(group.servers().values())
-    fits = group.memory_bytes() <= _usable_memory() and sum(map(connections, servers)) <= host.thread_limit() // 2
+    fits = group.memory_bytes() <= _usable_memory() and sum(map(connections, servers)) <= machine.thread_limit() // 2
     if fits or len(servers) == 1:
         return [group]
     halves = (servers[: len(servers) // 2], servers[len(servers) // 2 :])
@@ -162,8 +162,8 @@ def _refusal(summary: dict[str, Any], open_files: int) -> str | None:
 
 
 def _usable_memory() -> int:
-    return int(0.9 * host.memory_bytes())
+    return int(0.9 * machine.memory_bytes())
 
 
 def _size(setup: Setup, setting: str, default: str) -> int:
-    return 0 if setup.existing else dialect.size(setup.settings.get(setting, default))
+    return 0 if setup.existing else sizes.parse(setup.settings.get(setting, default))

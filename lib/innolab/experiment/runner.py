@@ -31,7 +31,7 @@ def run(name: str, trials: Sequence[plan.Trial], design: plan.Design, journal: J
         journal.save()
         _measure_the_rest(name, made.blocks, design, journal, executor)
     finally:
-        progress.status("")
+        pass
 
 
 def _measure_the_rest(
@@ -43,7 +43,9 @@ def _measure_the_rest(
     blocks = [tuple(g for g in block if any((g.repeat, t.arm_id) not in done for t in g.trials)) for block in blocks]
     if not (groups := [group for block in blocks for group in block]):
         return
-    countdown = progress.Countdown(name, sum(len(g.trials) for g in groups), sum(g.seconds() for g in groups))
+    countdown = progress.Countdown(
+        name, sum(len(g.trials) for g in groups), sum(g.seconds() for g in groups), progress.note
+    )
     countdown.show()
     with closing(executor.run(list(filter(None, blocks)), journal.manifest["started"], countdown.show)) as stream:
         for finished in stream:

@@ -1,6 +1,7 @@
 """What one arm asks for: its server, its load and its length."""
 
 from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, fields, replace
 from numbers import Integral
 from typing import Any, Protocol
@@ -10,8 +11,8 @@ from innolab.experiment.arms import Arm
 from innolab.load.drivers import DRIVERS
 from innolab.processes import SPECULATION
 from innolab.servers.engines import Engine
-from innolab.servers.existing import Existing
-from innolab.servers.server import Server
+from innolab.servers.instance import Instance
+from innolab.servers.public import Server
 from innolab.workloads import catalog
 from innolab.workloads.datasets import Dataset, sbtest
 from innolab.workloads.script import Script
@@ -30,6 +31,17 @@ class Build(Protocol):
     def missing(self) -> str | None: ...
 
     def apply(self, engine: Engine) -> Engine: ...
+
+
+class Existing(Protocol):
+    """A running server that can stand in for a sandbox."""
+
+    @property
+    def engine(self) -> Engine: ...
+
+    def borrowed(
+        self, data: Dataset, scripts: Sequence[Script], settings: Mapping[str, str]
+    ) -> AbstractContextManager[Instance]: ...
 
 
 @dataclass(frozen=True)

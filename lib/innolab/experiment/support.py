@@ -5,8 +5,10 @@ import shutil
 from collections.abc import Callable
 
 from innolab.experiment.setup import Setup
-from innolab.load import binaries, sysbench
-from innolab.probes import host, perf
+from innolab.host import machine
+from innolab.load import sysbench
+from innolab.probes import perf
+from innolab.programs import binaries
 from innolab.servers import dialect, engines
 
 TOOLS: dict[str, Callable[[], str | None]] = {
@@ -20,7 +22,7 @@ def obstacle(setup: Setup) -> str | None:
     """Why the arm must be left out, or None. The engine is installed if it is not yet."""
     if setup.existing:
         return None
-    if reason := engines.missing(setup.engine) or host.speculation_refused(setup.speculation):
+    if reason := engines.missing(setup.engine) or machine.speculation_refused(setup.speculation):
         return reason
     if setup.transport == "tls" and setup.driver != "pymysql":
         return "only the pymysql driver speaks TLS"

@@ -3,9 +3,9 @@
 import random
 from collections.abc import Iterator
 
-from innolab.load.binaries import binary
 from innolab.load.interface import Job
 from innolab.load.workers import Workers
+from innolab.programs.binaries import binary
 from innolab.workloads.expression import Expression
 from innolab.workloads.script import Assignment, Statement, Variable
 

@@ -1,5 +1,6 @@
 """sysbench as a driver. It cannot pause, so each slice is a new process and lasts whole seconds."""
 
+import re
 import shutil
 import tempfile
 import time
@@ -8,13 +9,10 @@ from collections.abc import Callable
 from pathlib import Path
 from subprocess import PIPE, STDOUT, Popen
 
-import pandas as pd
-
 from innolab import processes
 from innolab.errors import TrialFailed
 from innolab.load import lua
 from innolab.load.interface import Job, Slice
-from innolab.results.logs.sysbench import parse
 
 
 class Sysbench:
@@ -89,19 +87,23 @@ class Sysbench:
         processes.kill(self._process)
         if failed:
             raise self._failure()
-        (run,) = parse(self._log)
-        trial, latency, intervals = run.trial, pd.DataFrame(run.latency), pd.DataFrame(run.intervals)
-        transactions = int(trial["transactions"])
+        log = "\n".join(self._log)
+        said = {label: float(number) for label, number in re.findall(r"^ +([a-z ]+): +([\d.]+)", log, re.MULTILINE)}
+        latency: Counter[float] = Counter()
+        for upper_ms, count in re.findall(r"^ *([\d.]+) \|\** +(\d+)$", log, re.MULTILINE):
+            latency[float(upper_ms)] += int(count)
+        seconds = re.findall(r"^\[ \d+s \] thds: \d+ tps: ([\d.]+) qps: ([\d.]+)", log, re.MULTILINE)
+        transactions = int(said["transactions"])
         return Slice(
             seconds=self._seconds + max(self._finished_at) - min(self._finished_at),
             transactions=transactions,
-            queries=int(trial["queries"]),
-            max_ms=trial["max_ms"],
-            total_ms=float((latency["upper_ms"] * latency["count"]).sum()) if transactions else 0,
-            latency=Counter(latency.groupby("upper_ms")["count"].sum().to_dict() if transactions else {}),
-            errors=+Counter({"ignored_by_sysbench": int(trial["errors"])}),
+            queries=int(said["queries"]),
+            max_ms=said["max"],
+            total_ms=sum(upper_ms * count for upper_ms, count in latency.items()),
+            latency=latency,
+            errors=+Counter({"ignored_by_sysbench": int(said["ignored errors"])}),
             scripts=Counter({self.job.scripts[0].name: transactions} if len(self.job.scripts) == 1 else {}),
-            ticks=[(round(row["tps"]), round(row["qps"])) for row in intervals.to_dict("records")][: self._seconds],
+            ticks=[(round(float(tps)), round(float(qps))) for tps, qps in seconds[: self._seconds]],
         )
 
     def _failure(self) -> TrialFailed:

@@ -1,1 +1,1 @@
-"""Readings from the server and the host."""
+"""Readings that a trial can take from its server."""

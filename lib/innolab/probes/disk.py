@@ -1,11 +1,10 @@
-"""The disk under the sandboxes: what it is doing, and what it can do."""
+"""What the disk under the sandboxes can do."""
 
 import mmap
 import os
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pandas as pd
 
@@ -13,22 +12,6 @@ from innolab.errors import LabError
 from innolab.servers import workspace
 
 PAGE = 16384
-
-
-def counters(folder: Path) -> dict[str, float]:
-    """Totals for the whole block device, or nothing where the file system has none, as in some containers."""
-    device = folder.stat().st_dev
-    try:
-        fields = list(map(int, Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}/stat").read_text().split()))
-    except OSError:
-        return {}
-    return {
-        "disk_reads": fields[0],
-        "disk_read_bytes": fields[2] * 512,
-        "disk_writes": fields[4],
-        "disk_write_bytes": fields[6] * 512,
-        "disk_busy_s": fields[9] / 1000,
-    }
 
 
 def disk_capacity(seconds: float = 3) -> pd.DataFrame:

@@ -12,10 +12,10 @@ import pandas as pd
 
 from innolab import processes
 from innolab.errors import LabError
-from innolab.load import binaries
-from innolab.probes import cpu, topology
-from innolab.probes.host import allowed_cpus
-from innolab.servers.server import Server
+from innolab.host import cpu, topology
+from innolab.host.machine import allowed_cpus
+from innolab.programs import binaries
+from innolab.servers.public import Server
 
 _Columns = Generator[None, None, dict[str, dict[str, int]]]
 

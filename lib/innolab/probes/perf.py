@@ -16,7 +16,7 @@ import pandas as pd
 
 from innolab import processes
 from innolab.errors import LabError
-from innolab.servers.server import Server
+from innolab.servers.public import Server
 
 _RECORD = ["perf", "record", "--no-buildid-cache", "--no-bpf-event"]  # the cache would be written to the user's home
 _WITH_KERNEL = ("-e", "cpu-clock", "-g")  # on most hosts, for root alone

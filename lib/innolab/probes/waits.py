@@ -5,7 +5,7 @@ from collections.abc import Generator
 import pandas as pd
 
 from innolab.errors import LabError
-from innolab.servers.server import Server
+from innolab.servers.public import Server
 
 _WANTED = "({0} LIKE 'wait/synch/%' AND {0} NOT LIKE 'wait/synch/cond/%' OR {0} LIKE 'wait/lock/metadata/%')"
 
@@ -15,13 +15,13 @@ WAIT_SETTINGS = {"performance_schema": True, "performance_schema_instrument": "w
 
 def mutex_waits(server: Server) -> Generator[None, None, dict[str, pd.DataFrame]]:
     """A probe that stores waits.csv: `lock`, `kind`, `acquisitions` and `wait_s`. The server needs WAIT_SETTINGS."""
-    if server._variables.get("performance_schema") != "ON":
+    if not server.sql("SELECT @@performance_schema").iloc[0, 0]:
         raise LabError("mutex_waits needs performance_schema. Add innolab.WAIT_SETTINGS to the arm's settings.")
     instruments = "UPDATE performance_schema.setup_instruments SET enabled = 'YES', timed = 'YES'"
     server.sql(f"{instruments} WHERE {_WANTED.format('name')}")
     before = _totals(server)
     yield
-    if server._control._rows("SHOW GLOBAL STATUS LIKE 'Performance_schema_thread_instances_lost'")[0][1] != "0":
+    if server.sql("SHOW GLOBAL STATUS LIKE 'Performance_schema_thread_instances_lost'").iloc[0, 1] != "0":
         raise LabError("performance_schema missed some threads. Raise performance_schema_max_thread_instances.")
     waits = (_totals(server) - before).query("acquisitions > 0").reset_index()
     parts = waits.pop("event_name").str.split("/")

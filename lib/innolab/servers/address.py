@@ -46,8 +46,8 @@ class Address:
 
         def log_in(session: Sequence[str]) -> None:
             connection: Any = self.connect(session)
-            opened.append(Socket(fileno=connection._sock.detach()))
-            connection._force_close()
+            opened.append(Socket(fileno=connection._sock.detach()))  # noqa: SLF001
+            connection._force_close()  # noqa: SLF001
 
         try:
             with ThreadPoolExecutor(8) as pool:  # a login is mostly waiting for round trips

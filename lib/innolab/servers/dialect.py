@@ -1,9 +1,9 @@
 """Every difference between engines that a study has to care about. Studies use MySQL 8.4's names."""
 
-import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from innolab import sizes
 from innolab.errors import LabError, did_you_mean
 from innolab.servers.engines import Engine
 
@@ -42,7 +42,7 @@ class Verbatim(str):
 def _redo_capacity(engine: Engine, value: Any) -> Settings:
     if "innodb_redo_log_capacity" in engine.options:
         return {"innodb_redo_log_capacity": value}
-    megabytes = size(value) >> 20
+    megabytes = sizes.parse(value) >> 20
     if engine.since((999,), mariadb=(10, 5)):
         return {"innodb_log_file_size": megabytes << 20}
     files = 3 if megabytes % 3 == 0 and megabytes > 2048 else 2
@@ -52,12 +52,12 @@ def _redo_capacity(engine: Engine, value: Any) -> Settings:
 def _checksums(engine: Engine, value: Any) -> Settings:
     if "innodb_checksums" in engine.options or engine.flavor == "mariadb":
         return {"innodb_checksums": value}
-    return {"innodb_checksum_algorithm": "crc32" if _normal(value) else "none"}
+    return {"innodb_checksum_algorithm": "crc32" if normal(value) else "none"}
 
 
 def _adaptive_flushing(engine: Engine, value: Any) -> Settings:
     # MariaDB's page cleaner sleeps until this low-water mark is passed, and 0 turns the mark off.
-    wake = {"innodb_max_dirty_pages_pct_lwm": 0.1} if engine.since((999,), (10, 5)) and _normal(value) else {}
+    wake = {"innodb_max_dirty_pages_pct_lwm": 0.1} if engine.since((999,), (10, 5)) and normal(value) else {}
     return {"innodb_adaptive_flushing": value, **wake}
 
 
@@ -73,7 +73,7 @@ _TRANSLATIONS: dict[str, Callable[[Engine, Any], Settings]] = {
     "innodb_support_xa": lambda engine, value: {"innodb_support_xa": engine.series.endswith("-5.7") or value},
     "table_open_cache_instances": _table_caches,
     "innodb_adaptive_flushing": _adaptive_flushing,
-    "log_bin": lambda engine, value: {"log_bin": bool(_normal(value))} | ({"server_id": 1} if _normal(value) else {}),
+    "log_bin": lambda engine, value: {"log_bin": bool(normal(value))} | ({"server_id": 1} if normal(value) else {}),
 }
 _VARIABLE_ALIASES = {"transaction_isolation": "tx_isolation"}
 _NOT_READ_BACK = {"innodb_monitor_enable", "open_files_limit", "sql_mode", "optimizer_switch"}
@@ -136,7 +136,7 @@ def mismatches(native: Mapping[str, Any], variables: Mapping[str, str]) -> list[
     return [
         f"{name} is {got}, not {native[name]}"
         for name, got in effective(native, variables).items()
-        if native[name] is not None and not agrees(name, _normal(native[name]), _normal(got))
+        if native[name] is not None and not agrees(name, normal(native[name]), normal(got))
     ]
 
 
@@ -154,17 +154,8 @@ def checkpoint_limits(engine: Engine, variables: Mapping[str, str]) -> dict[str,
     return {"async_limit_bytes": margin - margin // 8, "sync_limit_bytes": margin - margin // 16}
 
 
-def size(value: Any) -> int:
-    """Bytes from a number or from text such as 512M."""
-    if not isinstance(number := _normal(value), int | float):
-        raise LabError(f"{value!r} is not a size. Write bytes, or a whole number with K, M or G.")
-    return int(number)
-
-
-def _normal(value: Any) -> float | str:
+def normal(value: Any) -> float | str:
     text = str(value).strip().upper().replace("UTF8MB3", "UTF8")  # two names for one character set
-    if match := re.fullmatch(r"(\d+)([KMGT]?)", text):
-        return int(match[1]) << 10 * " KMGT".index(match[2] or " ")
-    if re.fullmatch(r"\d*\.\d+", text):
-        return float(text)
+    if (number := sizes.number(text)) is not None:
+        return number
     return {"ON": 1, "TRUE": 1, "YES": 1, "OFF": 0, "FALSE": 0, "NO": 0}.get(text, text)

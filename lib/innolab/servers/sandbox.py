@@ -14,17 +14,18 @@ from pathlib import Path
 from subprocess import STDOUT, Popen
 from typing import Any
 
-from innolab import processes
+from innolab import processes, sizes
 from innolab.errors import LabError, TrialFailed
 from innolab.processes import Placement
 from innolab.servers import dialect, tls
 from innolab.servers.address import Address
+from innolab.servers.connection import Connection, SqlError
 from innolab.servers.engines import Engine
-from innolab.servers.server import DATABASE, Server, Session, SqlError
+from innolab.servers.instance import DATABASE, Instance, WontStart
 
 RESERVED_FILES = 810  # mysqld lowers max_connections until this many descriptors are left for tables
 SPARE_CONNECTIONS = 20
-_ALWAYS_RECORDED = (
+ALWAYS_RECORDED = (
     *(
         "innodb_buffer_pool_size",
         "innodb_buffer_pool_instances",
@@ -36,11 +37,7 @@ _ALWAYS_RECORDED = (
 )
 
 
-class WontStart(LabError):
-    """The server refused its settings, or runs with other ones."""
-
-
-class Sandbox(Server):
+class Sandbox(Instance):
     def __init__(
         self,
         engine: Engine,
@@ -52,7 +49,7 @@ class Sandbox(Server):
         strict: bool = True,
     ) -> None:
         """`folder` comes from workspace.private_folder(), and holds the data directory in `data`."""
-        self._engine, self._folder, self._datadir = engine, folder, folder / "data"
+        self.engine, self.folder, self.datadir = engine, folder, folder / "data"
         self._placement, self._strict = placement or Placement(), strict
         self._network = sorted(set(transports) - {"socket"})
         self._root = Address("root", socket=str((folder / "run").resolve() / "s"))
@@ -62,10 +59,10 @@ class Sandbox(Server):
         self._room = dialect.translate(engine, _room_for(connections))[0]
         for name in ("max_connections", "max_prepared_stmt_count"):
             if name in self._asked and not strict:  # a baseline that was written for other load must not refuse ours
-                self._asked[name] = max(dialect.size(self._asked[name]), self._room[name])
+                self._asked[name] = max(sizes.parse(self._asked[name]), self._room[name])
 
-    def session(self) -> Session:
-        return Session(replace(self._root, database=DATABASE), timeout=7 * 86400)
+    def connect(self) -> Connection:
+        return Connection(replace(self._root, database=DATABASE), timeout=7 * 86400)
 
     def pause(self, seconds: float) -> None:
         """Freeze the whole server for a while."""
@@ -78,48 +75,48 @@ class Sandbox(Server):
 
     def restart(self, crash: bool = False) -> str:
         """Stop it, cleanly or with kill -9, and start it on the same data. Returns the new start's error log."""
-        self._kill() if crash else self._shut_down()
-        self._launch()
-        self._await()
+        self.kill() if crash else self.shut_down()
+        self.launch()
+        self.wait_until_ready()
         return self._log()
 
-    def _launch(self) -> None:
-        options = {**self._room, **self._asked, **isolation(self._engine, self._folder)}
+    def launch(self) -> None:
+        options = {**self._room, **self._asked, **isolation(self.engine, self.folder)}
         options |= {"socket": self._root.socket, "skip_name_resolve": None}
-        if "mysqlx" in self._engine.options:
+        if "mysqlx" in self.engine.options:
             options["mysqlx"] = "OFF"
         if self._network:
-            self._port = free_port()
-            options |= {"bind_address": "127.0.0.1", "port": self._port}
-            options |= tls.write_certificate(self._folder) if "tls" in self._network else {}
+            self.port = free_port()
+            options |= {"bind_address": "127.0.0.1", "port": self.port}
+            options |= tls.write_certificate(self.folder) if "tls" in self._network else {}
         else:
             options["skip_networking"] = None
         Path(f"{self._root.socket}.lock").unlink(missing_ok=True)
-        with (self._folder / "error.log").open("wb") as log:
-            command = [str(self._engine.binary), "--no-defaults", *dialect.arguments(options)]
-            self._process = processes.spawn(command, self._placement, stdout=log, stderr=STDOUT, cwd=self._folder)
+        with (self.folder / "error.log").open("wb") as log:
+            command = [str(self.engine.binary), "--no-defaults", *dialect.arguments(options)]
+            self._process = processes.spawn(command, self._placement, stdout=log, stderr=STDOUT, cwd=self.folder)
         self.pid = self._process.pid
 
-    def _await(self) -> None:
+    def wait_until_ready(self) -> None:
         """Wait until it answers, and read back what it was asked for."""
         for attempts_left in (2, 1, 0):
-            if self._connect():
+            if self._answers():
                 break
             if not (attempts_left and "Address already in use" in self._log()):  # someone took the port meanwhile
-                raise WontStart(f"{self._engine.name} would not start. {self._telling_lines()}")
-            self._launch()
-        self._variables = dict(self._control._rows("SHOW GLOBAL VARIABLES"))
-        self._control._rows(f"CREATE DATABASE IF NOT EXISTS {DATABASE}")
-        self._control._rows(f"USE {DATABASE}")
+                raise WontStart(f"{self.engine.name} would not start. {self._telling_lines()}")
+            self.launch()
+        self.variables = dict(self.control.rows("SHOW GLOBAL VARIABLES"))
+        self.control.rows(f"CREATE DATABASE IF NOT EXISTS {DATABASE}")
+        self.control.rows(f"USE {DATABASE}")
         needed = {name: self._room[name] for name in ("max_connections",) if name not in self._asked}
-        if wrong := dialect.mismatches(needed | (self._asked if self._strict else {}), self._variables):
+        if wrong := dialect.mismatches(needed | (self._asked if self._strict else {}), self.variables):
             raise WontStart(
-                f"{self._engine.name} did not take its settings: {'; '.join(wrong)}. Ask for values it accepts."
+                f"{self.engine.name} did not take its settings: {'; '.join(wrong)}. Ask for values it accepts."
             )
         for transport in ("socket", *self._network):
             self._create_account(transport)
 
-    def _connect(self) -> bool:
+    def _answers(self) -> bool:
         assert self._process
         deadline = time.monotonic() + 20 * processes.patience()  # recovery and a large pool take their time
         while self._process.poll() is None and time.monotonic() < deadline:
@@ -127,52 +124,52 @@ class Sandbox(Server):
                 listening = knock.connect_ex(str(self._root.socket)) == 0
             if listening:
                 with suppress(TrialFailed):
-                    self._control = Session(self._root)
+                    self.control = Connection(self._root)
                     return True
             time.sleep(0.02)
         return False
 
     def _create_account(self, transport: str) -> None:
         """Each transport has an account that can log in by no other."""
-        address = self._address(transport)
+        address = self.address(transport)
         account = f"'{address.user}'@'{'localhost' if address.socket else address.host}'"
         with suppress(SqlError):
-            self._control._rows(f"DROP USER {account}")
-        self._control._rows(
+            self.control.rows(f"DROP USER {account}")
+        self.control.rows(
             f"CREATE USER {account}" + (f" IDENTIFIED BY '{address.password}'" if address.password else "")
         )
-        self._control._rows(f"GRANT ALL ON {DATABASE}.* TO {account}")
+        self.control.rows(f"GRANT ALL ON {DATABASE}.* TO {account}")
         if address.tls:
-            self._control._rows(f"ALTER USER {account} REQUIRE SSL")
+            self.control.rows(f"ALTER USER {account} REQUIRE SSL")
         if address.password:
             address.connect().close()  # fills the SHA-2 cache, without which sysbench would need TLS
 
-    def _address(self, transport: str) -> Address:
+    def address(self, transport: str) -> Address:
         if transport == "socket":
             return replace(self._root, user="lab_socket", database=DATABASE)
-        return Address(f"lab_{transport}", self._password, port=self._port, database=DATABASE, tls=transport == "tls")
+        return Address(f"lab_{transport}", self._password, port=self.port, database=DATABASE, tls=transport == "tls")
 
-    def _shut_down(self) -> None:
+    def shut_down(self) -> None:
         assert self._process
-        self._control.close()
-        del self._control
+        self.control.close()
+        del self.control
         self._process.terminate()
         if self._process.wait():
-            raise LabError(f"{self._engine.name} did not stop cleanly. {self._telling_lines()}")
+            raise LabError(f"{self.engine.name} did not stop cleanly. {self._telling_lines()}")
 
-    def _kill(self) -> None:
+    def kill(self) -> None:
         if self._process:
             processes.kill(self._process)
         if hasattr(self, "_control"):
-            self._control.close()
-            del self._control
+            self.control.close()
+            del self.control
 
-    def _facts(self) -> dict[str, Any]:
-        settings = dialect.effective(dict.fromkeys((*_ALWAYS_RECORDED, *self._room, *self._asked)), self._variables)
-        adjusted = dialect.mismatches(self._asked, self._variables)
-        return {**super()._facts(), "settings": settings, "lacking": self._lacking, "adjusted": adjusted}
+    def facts(self) -> dict[str, Any]:
+        settings = dialect.effective(dict.fromkeys((*ALWAYS_RECORDED, *self._room, *self._asked)), self.variables)
+        adjusted = dialect.mismatches(self._asked, self.variables)
+        return {**super().facts(), "settings": settings, "lacking": self._lacking, "adjusted": adjusted}
 
-    def _last_words(self) -> str | None:
+    def last_words(self) -> str | None:
         assert self._process
         time.sleep(0.1)  # its sockets close a moment before it can be reaped
         if (code := self._process.poll()) is None:
@@ -181,11 +178,11 @@ class Sandbox(Server):
         return f"the server {ending}. {'' if code == -signal.SIGKILL else self._telling_lines()}".strip(" .")
 
     def _log(self) -> str:
-        text = (self._folder / "error.log").read_text(errors="replace")
-        return re.sub(rf"{re.escape(str(self._folder))}|{re.escape(str(self._root.socket))}", "SANDBOX", text)
+        text = (self.folder / "error.log").read_text(errors="replace")
+        return re.sub(rf"{re.escape(str(self.folder))}|{re.escape(str(self._root.socket))}", "SANDBOX", text)
 
     def _telling_lines(self) -> str:
-        if shutil.disk_usage(self._folder).free < 2**24:
+        if shutil.disk_usage(self.folder).free < 2**24:
             return "The disk that holds the cache is full: make room, or point INNOLAB_CACHE at a larger one."
         lines = self._log().splitlines()
         errors = [

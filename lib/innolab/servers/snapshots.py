@@ -11,9 +11,9 @@ from typing import Any
 from innolab import locks, paths, processes, progress
 from innolab.errors import LabError
 from innolab.servers import dialect, sandbox, workspace
+from innolab.servers.connection import Connection, SqlError
 from innolab.servers.engines import Engine
 from innolab.servers.sandbox import Sandbox
-from innolab.servers.server import Session, SqlError
 from innolab.workloads.datasets import Dataset, fingerprint
 
 _INVENTORY = "inventory.json"
@@ -32,7 +32,7 @@ _FOR_LOADING = {
 
 @contextmanager
 def restored(engine: Engine, data: Dataset | None, settings: Mapping[str, Any], **options: Any) -> Iterator[Sandbox]:
-    """A sandbox on a fresh copy of the data. It has been launched; call _await() before using it."""
+    """A sandbox on a fresh copy of the data. It has been launched; call wait_until_ready() before using it."""
     source = snapshot(engine, data, settings)
     with workspace.private_folder() as folder:
         server = Sandbox(engine, folder, settings, **options)
@@ -41,10 +41,10 @@ def restored(engine: Engine, data: Dataset | None, settings: Mapping[str, Any], 
         except shutil.Error as error:
             raise OSError(error.args[0][0][2].split(": '")[0]) from None
         try:
-            server._launch()
+            server.launch()
             yield server
         finally:
-            server._kill()  # its data is thrown away, so a clean stop would only cost time
+            server.kill()  # its data is thrown away, so a clean stop would only cost time
 
 
 def snapshot(engine: Engine, data: Dataset | None, settings: Mapping[str, Any]) -> Path:
@@ -56,21 +56,22 @@ def snapshot(engine: Engine, data: Dataset | None, settings: Mapping[str, Any]) 
     return _cached(name, lambda target: _build(engine, data, fixed, target))
 
 
-def load(session: Session, data: Dataset) -> None:
-    for number, part in enumerate(data.parts, 1):
-        progress.status(f"Loading {data.name}: part {number} of {len(data.parts)}")
-        for where, sql in part():
-            try:
-                session._rows(sql)
-            except SqlError as error:
-                raise LabError(f"{where}: {error}") from None
-    session._rows("COMMIT")
+def load(session: Connection, data: Dataset) -> None:
+    with progress.task(f"Loading {data.name}") as show:
+        for number, part in enumerate(data.parts, 1):
+            show(f"Loading {data.name}: part {number} of {len(data.parts)}")
+            for where, sql in part():
+                try:
+                    session.rows(sql)
+                except SqlError as error:
+                    raise LabError(f"{where}: {error}") from None
+    session.rows("COMMIT")
     for table in tables(session):
-        session._rows(f"ANALYZE TABLE {table}")
+        session.rows(f"ANALYZE TABLE {table}")
 
 
-def tables(session: Session) -> list[str]:
-    rows = session._rows("SHOW FULL TABLES")
+def tables(session: Connection) -> list[str]:
+    rows = session.rows("SHOW FULL TABLES")
     return [f"`{name.replace('`', '``')}`" for name, kind in rows if kind == "BASE TABLE"]
 
 
@@ -99,15 +100,15 @@ def _inventory(target: Path) -> dict[str, int]:
 
 def _build(engine: Engine, data: Dataset, fixed: Mapping[str, Any], target: Path) -> None:
     with restored(engine, None, {**_FOR_LOADING, **fixed}) as server:
-        server._await()
-        with server.session() as session:
+        server.wait_until_ready()
+        with server.connect() as session:
             load(session, data)
         _keep(server, target)
 
 
 def _initialize(engine: Engine, fixed: Mapping[str, Any], target: Path) -> None:
-    progress.status(f"Initialising a data directory for {engine.name}")
-    with workspace.private_folder() as folder, tempfile.TemporaryFile() as script:
+    doing = progress.task(f"Initialising a data directory for {engine.name}")
+    with doing, workspace.private_folder() as folder, tempfile.TemporaryFile() as script:
         (folder / "data").mkdir()
         options = {**sandbox.isolation(engine, folder), **fixed}
         if dialect.lacks(engine, "initialize"):
@@ -120,14 +121,14 @@ def _initialize(engine: Engine, fixed: Mapping[str, Any], target: Path) -> None:
         _drop_redo(engine, folder / "data")
         server = Sandbox(engine, folder, {**_FOR_LOADING, **fixed})
         try:
-            server._launch()
-            server._await()
+            server.launch()
+            server.wait_until_ready()
             strangers = "SELECT user, host FROM mysql.user WHERE user = '' OR host <> 'localhost'"
-            for user, host in server._control._rows(strangers):
-                server._control._rows(f"DROP USER '{user}'@'{host}'")
+            for user, host in server.control.rows(strangers):
+                server.control.rows(f"DROP USER '{user}'@'{host}'")
             _keep(server, target)
         finally:
-            server._kill()
+            server.kill()
 
 
 def _bootstrap_sql(engine: Engine) -> bytes:
@@ -140,9 +141,9 @@ def _bootstrap_sql(engine: Engine) -> bytes:
 
 
 def _keep(server: Sandbox, target: Path) -> None:
-    server._shut_down()
-    _drop_redo(server._engine, server._folder / "data")
-    (server._folder / "data").rename(target)
+    server.shut_down()
+    _drop_redo(server.engine, server.folder / "data")
+    (server.folder / "data").rename(target)
 
 
 def _drop_redo(engine: Engine, datadir: Path) -> None:

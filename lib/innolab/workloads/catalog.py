@@ -4,14 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from innolab import textfile
 from innolab.errors import LabError
-from innolab.workloads import script, sqltext
+from innolab.workloads import script, tpcc
 from innolab.workloads.script import Script
 
 Source = str | Path | Sequence[str | Path] | Mapping[str, float]
 
 _SCRIPTS = Path(__file__).with_name("scripts")
-_MIXES = {"tpcc": {"new_order": 45, "payment": 43, "order_status": 4, "delivery": 4, "stock_level": 4}}
+_MIXES = {"tpcc": tpcc.MIX}
 _IN_SYSBENCH = {
     "point_select": "oltp_point_select",
     "oltp_read_only": "oltp_read_only",
@@ -28,9 +29,9 @@ def workload_text(name: str) -> str:
     if name not in built_in():
         raise LabError(f"There is no built-in workload {name!r}. Choose from {', '.join(built_in())}.")
     if name in _MIXES:
-        texts = {part: sqltext.read(_SCRIPTS / name / f"{part}.sql") for part in _MIXES[name]}
+        texts = {part: textfile.read(_SCRIPTS / name / f"{part}.sql") for part in _MIXES[name]}
         return "\n".join(f"-- {part}, weight {_MIXES[name][part]}\n{text}" for part, text in texts.items())
-    return sqltext.read(_SCRIPTS / f"{name}.sql")
+    return textfile.read(_SCRIPTS / f"{name}.sql")
 
 
 def scripts(source: Source, constants: Mapping[str, int]) -> tuple[Script, ...]:
@@ -59,6 +60,11 @@ def in_sysbench(source: Source, constants: Mapping[str, int]) -> tuple[str, ...]
     return ()
 
 
+def own_measures(completed: Mapping[str, int], seconds: float) -> dict[str, float]:
+    """The columns of trials.csv that a benchmark defines for itself, from the transactions completed by script."""
+    return {"tpmc": 60 * completed["new_order"] / seconds} if "new_order" in completed else {}
+
+
 def _find(item: str, number: int) -> tuple[str, str, str]:
     """A script's name, its description in messages, and its text."""
     if item in built_in() and item not in _MIXES:
@@ -68,4 +74,4 @@ def _find(item: str, number: int) -> tuple[str, str, str]:
     path = Path(item).expanduser()
     if not path.exists():
         raise LabError(f"The workload {item!r} is neither a file nor built in ({', '.join(built_in())}).")
-    return path.stem, item, sqltext.read(path)
+    return path.stem, item, textfile.read(path)

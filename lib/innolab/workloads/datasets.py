@@ -4,11 +4,10 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
-from innolab.workloads import sqltext
+_SBTEST_VERSION = 1  # raise it whenever the rows change; a test holds it to their digest
 
 Part = Callable[[], Iterable[tuple[str, str]]]  # gives statements: where each comes from, and its text
 
@@ -37,18 +36,8 @@ def sbtest(tables: int = 8, rows: int = 10_000) -> Dataset:
     """sysbench's tables sbtest1 to sbtestN. Scripts can use :tables and :rows."""
     tables, rows = int(tables), int(rows)
     parts = [partial(_sbtest_table, table, rows) for table in range(1, tables + 1)]
-    key = fingerprint(Path(__file__).read_bytes(), tables, rows)
+    key = fingerprint("sbtest", _SBTEST_VERSION, tables, rows)
     return Dataset(f"sbtest-{tables}x{rows}", key, tables * rows * 240, {"tables": tables, "rows": rows}, parts)
-
-
-def sql_data(*files: str | Path) -> Dataset:
-    """The schema and data that SQL files create, such as a dump of one database."""
-    texts = {str(file): sqltext.read(Path(file).expanduser()) for file in files}
-    parts: list[Part] = [
-        partial(list, [(f"{file}, line {line}", sql) for line, sql in sqltext.statements(text, file)])
-        for file, text in texts.items()
-    ]
-    return Dataset("sql", fingerprint(*texts.values()), 2 * sum(map(len, texts.values())), {}, parts)
 
 
 def inserts(table: str, rows: Iterable[str]) -> Iterator[tuple[str, str]]:

@@ -6,9 +6,13 @@ from functools import partial
 from pathlib import Path
 from random import Random
 
+from innolab import textfile
 from innolab.workloads import sqltext
 from innolab.workloads.datasets import Dataset, Part, fingerprint, inserts
 
+MIX = {"new_order": 45, "payment": 43, "order_status": 4, "delivery": 4, "stock_level": 4}
+
+_VERSION = 1  # raise it whenever the rows or procedures change; a test holds it to their digest
 _SQL = [Path(__file__).with_name(name) for name in ("tpcc_schema.sql", "tpcc_procedures.sql")]
 _ITEMS, _DISTRICTS, _CUSTOMERS, _DELIVERED = 100_000, 10, 3000, 2100
 _SYLLABLES = ("BAR", "OUGHT", "ABLE", "PRI", "PRES", "ESE", "ANTI", "CALLY", "ATION", "EING")
@@ -20,7 +24,7 @@ def tpcc(warehouses: int = 1) -> Dataset:
     """Nine tables and five stored procedures, for the workload "tpcc". Scripts can use :warehouses."""
     warehouses = int(warehouses)
     parts: list[Part] = [_definitions, _items, *(partial(_warehouse, number) for number in range(1, warehouses + 1))]
-    key = fingerprint([path.read_bytes() for path in (Path(__file__), *_SQL)], warehouses)
+    key = fingerprint("tpcc", _VERSION, warehouses)
     return Dataset(f"tpcc-{warehouses}w", key, (20 + 100 * warehouses) << 20, {"warehouses": warehouses}, parts)
 
 
@@ -53,7 +57,7 @@ class _Values(Random):
 def _definitions() -> Iterator[tuple[str, str]]:
     for path in _SQL:
         yield from (
-            (f"{path.name}, line {line}", sql) for line, sql in sqltext.statements(sqltext.read(path), path.name)
+            (f"{path.name}, line {line}", sql) for line, sql in sqltext.statements(textfile.read(path), path.name)
         )
 
 

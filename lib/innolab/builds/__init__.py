@@ -1,0 +1,1 @@
+"""Other binaries of an engine."""

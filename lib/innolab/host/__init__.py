@@ -1,0 +1,1 @@
+"""Facts about the machine, and readings from its kernel."""

@@ -1,0 +1,1 @@
+"""The C programs, and how they are compiled."""

@@ -1,0 +1,66 @@
+"""A connection for control and sampling, whose errors are fit to show."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pandas as pd
+import sqlalchemy
+
+from innolab.errors import LabError, TrialFailed
+from innolab.servers.address import Address
+
+
+class SqlError(LabError):
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(code, message)
+        self.code, self.message = code, message
+
+    def __str__(self) -> str:
+        return f"the server answered with error {self.code}: {self.message}"
+
+
+class Connection:
+    """One connection, in autocommit until it is sent BEGIN."""
+
+    def __init__(self, address: Address, timeout: float | None = None) -> None:
+        with _explained():
+            self._connection = address.engine(timeout).connect()
+
+    def sql(self, statement: str) -> pd.DataFrame:
+        """Run a statement and return its rows, if it has any."""
+        with _explained():
+            result = self._connection.exec_driver_sql(statement)
+            if not result.returns_rows:
+                return pd.DataFrame()
+            return pd.DataFrame.from_records(map(tuple, result), columns=list(result.keys()), coerce_float=True)
+
+    def rows(self, statement: str) -> list[tuple[Any, ...]]:
+        """The cheap form of sql(), for use while load is running."""
+        with _explained():
+            result = self._connection.exec_driver_sql(statement)
+            return list(map(tuple, result)) if result.returns_rows else []
+
+    def close(self) -> None:
+        self._connection.invalidate()  # no ROLLBACK first, which a frozen server would never answer
+        self._connection.close()
+
+    def __enter__(self) -> "Connection":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except sqlalchemy.exc.DBAPIError as error:
+        code, message = (*getattr(error.orig, "args", ()), 0, "")[:2]
+        if isinstance(code, int) and code and not 2000 <= code < 3000:  # the 2000s are the client's own
+            raise SqlError(code, str(message)) from None
+        frozen = "timed out" in str(message)
+        raise TrialFailed(
+            "the server stopped answering" if frozen else f"no connection to the server ({message})"
+        ) from None

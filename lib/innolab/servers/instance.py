@@ -1,0 +1,41 @@
+"""A running server, as the rest of the lib sees it. Notebooks and probes get the smaller face in public.py."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any
+
+from innolab.errors import LabError
+from innolab.servers.address import Address
+from innolab.servers.connection import Connection
+from innolab.servers.engines import Engine
+
+DATABASE = "lab"
+
+
+class WontStart(LabError):
+    """The server refused its settings, or runs with other ones."""
+
+
+class Instance(ABC):
+    engine: Engine
+    control: Connection
+    variables: dict[str, str]  # as they were once it had started
+    datadir: Path | None = None
+    session_sql: tuple[str, ...] = ()  # settings that each connection of the load must make for itself
+    pid: int | None = None  # None where it runs elsewhere
+
+    @abstractmethod
+    def connect(self) -> Connection:
+        """Another connection, to hold a transaction open in."""
+
+    @abstractmethod
+    def address(self, transport: str) -> Address:
+        """Where load connects."""
+
+    def facts(self) -> dict[str, Any]:
+        """What the manifest records."""
+        return {"version": self.engine.name}
+
+    def last_words(self) -> str | None:
+        """How it died, if it is known to be dead."""
+        return None

@@ -1,0 +1,80 @@
+"""The public face of a server: all that notebooks and probes may rely on."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import pandas as pd
+
+from innolab import locks
+from innolab.errors import LabError
+from innolab.servers import counters, engines, snapshots
+from innolab.servers.connection import Connection
+from innolab.servers.instance import Instance
+from innolab.servers.sandbox import Sandbox
+from innolab.workloads.datasets import Dataset
+
+
+class Session:
+    """One connection, in autocommit until it is sent BEGIN."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def sql(self, statement: str) -> pd.DataFrame:
+        """Run a statement and return its rows, if it has any."""
+        return self._connection.sql(statement)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def __enter__(self) -> "Session":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Server:
+    def __init__(self, instance: Instance) -> None:
+        self._instance = instance
+
+    @property
+    def pid(self) -> int | None:
+        """The process id, or None for a server that the lab did not start."""
+        return self._instance.pid
+
+    def sql(self, statement: str) -> pd.DataFrame:
+        """Run a statement on the control connection and return its rows, if it has any."""
+        return self._instance.control.sql(statement)
+
+    def counters(self) -> dict[str, float]:
+        """The metrics of metrics.csv as they stand now. What this engine lacks is left out."""
+        return counters.sample(self._instance)
+
+    def session(self) -> Session:
+        """Another connection, to hold a transaction open in."""
+        return Session(self._instance.connect())
+
+    def pause(self, seconds: float) -> None:
+        """Freeze the whole server for a while."""
+        self._own().pause(seconds)
+
+    def restart(self, crash: bool = False) -> str:
+        """Stop it, cleanly or with kill -9, and start it on the same data. Returns the new start's error log."""
+        return self._own().restart(crash)
+
+    def _own(self) -> Sandbox:
+        if not isinstance(self._instance, Sandbox):
+            raise LabError("Only a sandbox can be paused or restarted, and this is an existing server.")
+        return self._instance
+
+
+@contextmanager
+def sandbox(
+    engine: str = "mysql-8.4", data: Dataset | None = None, settings: Mapping[str, Any] | None = None
+) -> Iterator[Server]:
+    """Start a private server on a fresh copy of `data`, and throw it away afterwards."""
+    with locks.machine(), snapshots.restored(engines.resolve(engine), data, settings or {}) as server:
+        server.wait_until_ready()
+        yield Server(server)
