@@ -20,11 +20,12 @@ class Bundle(BuildHookInterface):
                 include[str(path)] = f"innolab/bundle/{path.relative_to(root)}"
 
         compiler = runpy.run_path(str(root / "lib/innolab/programs/compiler.py"))
-        driver = Path(self.scratch.name) / "driver"
-        if problem := compiler["build"]("driver", driver):
-            self.app.display_warning(f"Installing without the native driver: {problem}")
-            return
-        include[str(driver)] = "innolab/programs/c/driver"
+        for program in ("driver", "disk"):
+            built = Path(self.scratch.name) / program
+            if problem := compiler["build"](program, built):
+                self.app.display_warning(f"Installing without the native driver and the emulated disk: {problem}")
+                return
+            include[str(built)] = f"innolab/programs/c/{program}"
         build_data["pure_python"] = False
         build_data["tag"] = "py3-none-" + sysconfig.get_platform().replace("-", "_").replace(".", "_")
 

@@ -13,11 +13,12 @@ import nbformat
 
 from innolab import paths
 from innolab.cli import notebooks
+from innolab.cli.execution import execute
 
 
 def refresh(study: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        folder = notebooks.execute(notebooks.load(study), {"mode": "replay"}, Path(scratch))
+        folder = execute(notebooks.load(study), {"mode": "replay"}, Path(scratch))
         notebook = nbformat.read(folder / "executed.ipynb", as_version=4)
         if (reference := paths.reference(study)).exists():
             shutil.rmtree(reference / "figures", ignore_errors=True)

@@ -37,3 +37,21 @@ def shown(path: Path) -> str:
         if path.is_relative_to(base) and base != Path(base.anchor):
             return prefix + str(path.relative_to(base))
     return str(path)
+
+
+def portable(folder: Path) -> str:
+    """A folder's name that locate() finds again from any directory."""
+    folder = folder.absolute()
+    if _fixed_home() and folder.is_relative_to(home() / "data"):
+        return str(folder.relative_to(home()))
+    return f"~/{folder.relative_to(Path.home())}" if folder.is_relative_to(Path.home()) else str(folder)
+
+
+def locate(name: str | os.PathLike[str]) -> Path:
+    """A path as typed. A relative one that is not here may start from the collection's folder, as printed ones do."""
+    path = Path(os.path.expanduser(name))
+    return home() / path if not os.path.exists(path) and os.path.exists(home() / path) else path
+
+
+def _fixed_home() -> bool:
+    return "INNOLAB_HOME" in os.environ or home() == PACKAGE.parents[1]

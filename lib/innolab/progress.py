@@ -9,7 +9,6 @@ from contextlib import contextmanager
 
 from innolab import kernel
 
-EVENTS, OUTPUT = "INNOLAB_EVENTS", "INNOLAB_OUTPUT"
 EVENT = "application/vnd.innolab.event+json"  # `innolab run` reads these from the kernel's messages
 
 
@@ -58,12 +57,20 @@ def size(count: float) -> str:
 class Countdown:
     """Progress with the time left: the plan's estimate at first, corrected by the pace so far."""
 
-    def __init__(self, name: str, trials: int, seconds: float, write: Callable[[str], None]) -> None:
-        self._write = write
+    def __init__(self, name: str, trials: int, seconds: float) -> None:
         self._name, self._trials, self._planned = name, trials, seconds
         self._done, self._planned_done, self._pace = 0, 0.0, 1.0
         self._started = time.monotonic()
         self._shown = 0.0
+
+    def __enter__(self) -> "Countdown":
+        self._task = task("")
+        self._write = self._task.__enter__()
+        self.show()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._task.__exit__(None, None, None)
 
     def advance(self, trials: int, planned_seconds: float) -> None:
         self._done += trials

@@ -1,15 +1,35 @@
 """From an estimate to a verdict."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 
 import pandas as pd
 
 from innolab.analysis import articles
-from innolab.analysis.intervals import Estimate
+from innolab.analysis.intervals import Estimate, is_ratio
+from innolab.analysis.precision import FEWEST
 from innolab.errors import LabError
-from innolab.results.run import COLUMNS
+from innolab.results import schema
+
+_CAUTION = 2  # an interval from fewer than FEWEST repeats must decide at this many times its width
+_UNDECIDED = "not yet decided"
+
+
+@dataclass(frozen=True)
+class Claim:
+    """The arguments of Study.claim."""
+
+    text: str
+    figure_id: str = ""
+    expect: str = "higher"
+    null: float = 1.0
+    margin: float = 0.05
+    untestable: str | None = None
+    note: str = ""
+    article: float | None = None
+    mechanism: bool = False
+    words: tuple[str, str] | None = None
 
 
 @dataclass(frozen=True)
@@ -22,52 +42,47 @@ class Finding:
     ci_high: float
     verdict: str
     reason: str
+    match: str
+    answer: str
 
 
-@dataclass
-class Findings:
-    rows: list[Finding] = field(default_factory=list)
-
-    def add(self, finding: Finding) -> None:
-        """A cell that is run again replaces its finding."""
-        self.rows = [row for row in self.rows if (row.figure_id, row.claim) != (finding.figure_id, finding.claim)]
-        self.rows.append(finding)
-
-    def table(self) -> pd.DataFrame:
-        return pd.DataFrame(map(asdict, self.rows), columns=COLUMNS["findings"])
-
-
-def judge(
-    claim: str,
-    estimate: Estimate | None,
-    figure_id: str,
-    expect: str,
-    null: float,
-    margin: float,
-    untestable: str | None,
-    note: str,
-) -> Finding:
-    if expect not in ("higher", "lower", "same"):
-        raise LabError(f"expect must be higher, lower or same, not {expect!r}.")
-    estimate = estimate or Estimate()
-    if untestable:
-        verdict, reason = "not_testable", untestable
+def judge(claim: Claim, estimate: Estimate | None, smoke: bool = False) -> Finding:
+    if claim.expect not in ("higher", "lower", "same"):
+        raise LabError(f"expect must be higher, lower or same, not {claim.expect!r}.")
+    estimate, answer = estimate or Estimate(), _UNDECIDED
+    if claim.untestable:
+        verdict, reason = "not_testable", claim.untestable
+    elif estimate.doubt:
+        verdict, reason = "inconclusive", f"No verdict, because {estimate.doubt}."
     elif math.isnan(estimate.value):
         verdict, reason = "not_testable", "This run lacks the arms that it compares; the plans above name any left out."
+    elif smoke:
+        verdict, reason = "inconclusive", "The smoke profile only proves the plumbing."
     elif math.isnan(estimate.low):
         verdict, reason = "inconclusive", "One repeat gives no interval. Run more repeats."
     else:
-        verdict, reason = _verdict(estimate, expect, null, margin)
-    stated = articles.figure(figure_id)["article_states"] if figure_id else ""
-    value, low, high = (float(f"{number:.5g}") for number in (estimate.value, estimate.low, estimate.high))
-    reason = f"{note} {reason}" if untestable else f"{reason} {note}"  # a command to copy comes last
-    return Finding(figure_id, claim, stated, value, low, high, verdict, reason.strip())
+        verdict, reason = _verdict(estimate, claim)
+        cautious = _cautious(estimate)
+        if verdict != _verdict(cautious, claim)[0]:
+            verdict = "inconclusive"
+            reason += f" So few can agree by luck, and they would not decide at twice that width. Run {FEWEST} or more."
+        answer = _answer(cautious, claim, verdict)
+    return Finding(
+        claim.figure_id,
+        claim.text,
+        articles.figure(claim.figure_id)["article_states"] if claim.figure_id else "",
+        *(float(f"{number:.5g}") for number in (estimate.value, estimate.low, estimate.high)),
+        verdict=verdict,
+        reason=(f"{claim.note} {reason}" if claim.untestable else f"{reason} {claim.note}").strip(),  # a command last
+        match=_match(estimate, claim) if claim.figure_id and verdict == "reproduced" else "",
+        answer=answer if claim.words else "",
+    )  # type: ignore[misc]
 
 
-def _verdict(estimate: Estimate, expect: str, null: float, margin: float) -> tuple[str, str]:
-    subject = f"The interval from {estimate.n} repeats"
-    if expect == "same":
-        low, high = null - margin, null + margin
+def _verdict(estimate: Estimate, claim: Claim) -> tuple[str, str]:
+    subject, null = f"The interval from {estimate.n} repeats", claim.null
+    if claim.expect == "same":
+        low, high = null - claim.margin, null + claim.margin
         if low <= estimate.low and estimate.high <= high:
             return "reproduced", f"{subject} lies within {low:g} to {high:g}."
         if estimate.high < low or high < estimate.low:
@@ -76,8 +91,46 @@ def _verdict(estimate: Estimate, expect: str, null: float, margin: float) -> tup
     if estimate.low <= null <= estimate.high:
         return "inconclusive", f"{subject} includes {null:g}."
     above = estimate.low > null
-    verdict = "reproduced" if above == (expect == "higher") else "contradicted"
+    verdict = "reproduced" if above == (claim.expect == "higher") else "contradicted"
     return verdict, f"{subject} lies {'above' if above else 'below'} {null:g}."
+
+
+def _cautious(estimate: Estimate) -> Estimate:
+    """The interval that a verdict has to survive. A few repeats that agree exactly show only a coarse measure."""
+    if not 0 < estimate.n < FEWEST:
+        return estimate
+    if estimate.low == estimate.high:
+        return replace(estimate, low=-math.inf, high=math.inf)
+    value, ends = estimate.value, (estimate.low, estimate.high)
+    low, high = (value * (e / value) ** _CAUTION if is_ratio(estimate) else value + _CAUTION * (e - value) for e in ends)
+    return replace(estimate, low=low, high=high)
+
+
+def _match(estimate: Estimate, claim: Claim) -> str:
+    if claim.mechanism:
+        return "mechanism"
+    if claim.article is None:
+        return "direction"
+    if claim.expect == "same":
+        return "size" if abs(claim.article - claim.null) <= claim.margin else "direction"
+    ours, theirs = (math.log(v) if is_ratio(estimate) else v - claim.null for v in (estimate.value, claim.article))
+    return "size" if theirs and 0.5 <= ours / theirs <= 2 else "direction"
+
+
+def _answer(estimate: Estimate, claim: Claim, verdict: str) -> str:
+    better, worse = claim.words or ("", "")
+    equal = 1 if is_ratio(estimate) else 0
+    if verdict == "reproduced":
+        return better
+    if verdict == "contradicted" and (estimate.high < equal if claim.expect == "higher" else estimate.low > equal):
+        return worse
+    if equal - claim.margin <= estimate.low and estimate.high <= equal + claim.margin:
+        return "no difference"
+    return f"not {better} by enough" if verdict == "contradicted" else _UNDECIDED
+
+
+def table(findings: Sequence[Finding]) -> pd.DataFrame:
+    return pd.DataFrame(map(asdict, findings), columns=schema.KNOWN["findings"])
 
 
 def measured_text(measured: float, low: float, high: float) -> str:
@@ -89,11 +142,11 @@ def measured_text(measured: float, low: float, high: float) -> str:
     )
 
 
-def for_display(rows: Iterable[Finding]) -> pd.DataFrame:
-    shown = [
-        (row.claim, row.article_value, measured_text(row.measured, row.ci_low, row.ci_high), row.verdict, row.reason)
-        for row in rows
-    ]
-    table = pd.DataFrame(shown, columns=["claim", "the article", "here [95%]", "verdict", "why"])
-    table.index = pd.Index([row.figure_id for row in rows])
-    return table if table["the article"].any() else table.drop(columns="the article")
+def for_display(rows: Sequence[Finding]) -> pd.DataFrame:
+    measured = [measured_text(row.measured, row.ci_low, row.ci_high) for row in rows]
+    shown = table(rows).assign(measured=measured).set_axis([row.figure_id for row in rows])
+    names = {"article_value": "the article", "measured": "here [95%]", "reason": "why"}
+    shown = shown[["claim", "article_value", "measured", "verdict", "match", "answer", "reason"]]
+    unused = [name for name in ("article_value", "match", "answer") if not shown[name].any()]
+    own_question = len(rows) > 0 and all(row.answer for row in rows)
+    return shown.drop(columns=unused + ["verdict"] * own_question).rename(columns=names)

@@ -1,9 +1,9 @@
 """95% intervals. The unit of replication is the repeat: rows within one repeat never narrow an interval."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -18,12 +18,34 @@ class Estimate:
     low: float = math.nan
     high: float = math.nan
     n: int = 0
+    doubt: ClassVar[str] = ""  # why it can bear no verdict, however narrow it is
 
     def __str__(self) -> str:
         if math.isnan(self.value):
             return "not measured"
         interval = "no interval" if math.isnan(self.low) else f"95% interval {self.low:.4g} to {self.high:.4g}"
         return f"{self.value:.4g} ({interval}, {self.n} repeat{'s' * (self.n != 1)})"
+
+
+@dataclass(frozen=True)
+class Doubtful(Estimate):
+    doubt: str = ""  # type: ignore[misc]
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}, but {self.doubt}"
+
+
+def is_ratio(estimate: Estimate) -> bool:
+    """A ratio's interval is symmetric in its logarithm, and any other in the value itself."""
+    product, total = estimate.low * estimate.high, estimate.low + estimate.high
+    return estimate.low > 0 and abs(math.sqrt(product) - estimate.value) < abs(total / 2 - estimate.value)
+
+
+def half_width(estimate: Estimate) -> float:
+    """For a ratio as a share of it, so that the width says nothing of where the ratio lies."""
+    if is_ratio(estimate):
+        return math.log(estimate.high / estimate.low) / 2
+    return (estimate.high - estimate.low) / 2
 
 
 def mean(values: Iterable[float]) -> Estimate:
@@ -41,48 +63,8 @@ def t_interval(values: Iterable[float]) -> tuple[float, float]:
     return estimate.low, estimate.high
 
 
-def ratio(
-    trials: pd.DataFrame, column: str, of: Mapping[str, Any], to: Mapping[str, Any], paired: bool = True
-) -> Estimate:
-    """`column` in the arms that match `of`, over the arms that match `to`: a geometric mean over repeats.
-
-    Paired, the ratio is taken within each repeat and host. Unpaired, for separate runs, it has Welch's interval.
-    """
-    top, bottom = _logs(trials, column, of), _logs(trials, column, to)
-    if top.empty or bottom.empty:
-        return Estimate()
-    if paired:
-        logs = mean((top - bottom).dropna().groupby("repeat").mean())
-    else:
-        logs = _welch(top.groupby("repeat").mean(), bottom.groupby("repeat").mean())
-    with np.errstate(over="ignore"):
-        value, low, high = map(float, np.exp([logs.value, logs.low, logs.high]))
-    return Estimate(value, low, high, logs.n)
-
-
-def ratios(
-    trials: pd.DataFrame, column: str, factor: str, baseline: Any, by: Sequence[str] = (), paired: bool = True
-) -> pd.DataFrame:
-    """Each level of `factor` against its `baseline` level, for each combination of the columns in `by`."""
-    rows = []
-    for key, part in trials.groupby(list(by)) if by and len(trials) else [((), trials)]:
-        for level in part[factor].dropna().unique() if len(part) else ():
-            if level != baseline and (found := ratio(part, column, {factor: level}, {factor: baseline}, paired)).n:
-                rows.append((*key, level, found.value, found.low, found.high, found.n))
-    return pd.DataFrame(rows, columns=[*by, factor, "ratio", "ci_low", "ci_high", "repeats"])
-
-
-def _logs(trials: pd.DataFrame, column: str, where: Mapping[str, Any]) -> pd.Series:
-    if not {column, *where} <= set(trials):
-        return pd.Series(dtype=float)
-    for name, level in {**({"status": "ok"} if "status" in trials else {}), **where}.items():
-        trials = trials[trials[name] == level]
-    trials = trials[trials[column] > 0]
-    keys = [trials[name].fillna("") for name in ("repeat", "host") if name in trials]
-    return np.log(trials[column].astype(float)).groupby(keys).mean()
-
-
-def _welch(top: pd.Series, bottom: pd.Series) -> Estimate:
+def welch(top: pd.Series, bottom: pd.Series) -> Estimate:
+    """The difference of two independent samples' means."""
     difference, n = top.mean() - bottom.mean(), min(len(top), len(bottom))
     if n < 2:
         return Estimate(difference, n=n)

@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator, StrMethodFormatter
 
 from innolab.analysis import style
+from innolab.analysis.comparisons import has_columns
 from innolab.analysis.intervals import t_interval
 
 
@@ -19,7 +20,7 @@ def plot_curves(
 ) -> Axes:
     """seaborn's lineplot of means with 95% intervals over repeats: from zero, and by connections on a log axis."""
     ax = ax or plt.gca()
-    if trials.empty or y not in trials:
+    if not has_columns(trials, y, hue, x):
         return nothing_measured(ax)
     levels = sorted(trials[hue].unique())
     options = {"marker": "o", "errorbar": t_interval, "palette": style.palette(levels), "hue_order": levels, **more}

@@ -1,62 +1,91 @@
-"""Find write stalls in a trial's seconds, and say what each one ran into."""
+"""Find a trial's stalls, and say what each one ran into."""
 
 import numpy as np
 import pandas as pd
 
-from innolab.results.metrics import GAUGES
+from innolab.analysis.rates import rates
 from innolab.results.run import Run
 
-STALLED_BELOW = 0.7  # of the offered rate or, in a closed loop, of the trial's upper-quartile interval
-_COLUMNS = ["trial_id", "start_s", "end_s", "stall_s", "worst_tps", "cause"]
+STALLED_BELOW = 0.7  # of the offered rate or, in a closed loop, of the level around it
+_STOPPED_BELOW = 0.1  # of the best two seconds; however long it lasts, that is no new level
+_AROUND_S = 10
+_LEAST_LOST_S = 0.3
+_LEAST_IN_A_STEP = 20  # transactions, or chance alone would empty some steps
+_COLUMNS = ["trial_id", "start_s", "end_s", "stall_s", "worst_tps", "cause", "lost_s"]
 
 
-def rates(run: Run) -> pd.DataFrame:
-    """metrics.csv with a column for each metric. Gauges stay as they are; a counter becomes NAME_per_s."""
-    metrics = run.metrics
-    metrics = metrics[~metrics["metric"].str.startswith(("errors_", "transactions_"))] if len(metrics) else metrics
-    if metrics.empty:
-        return pd.DataFrame(columns=["trial_id", "t_s"])
-    wide = metrics.pivot_table("value", ["trial_id", "t_s"], "metric").rename_axis(columns=None).reset_index()
-    totals = [name for name in wide.columns[2:] if name not in GAUGES]
-    steps = wide.groupby("trial_id")[["t_s", *totals]].diff()
-    per_second = steps[totals].div(steps["t_s"], axis=0).add_suffix("_per_s")
-    factors = metrics.drop(columns=["t_s", "metric", "value"]).drop_duplicates("trial_id")
-    return factors.merge(pd.concat([wide.drop(columns=totals), per_second], axis=1), on="trial_id")
-
-
-def summary(intervals: pd.DataFrame, rate: float | None) -> dict[str, float]:
-    """The steadiness columns of trials.csv, from one trial's intervals."""
-    measured = _measured(intervals, rate)
+def summary(intervals: pd.DataFrame, steps: pd.DataFrame, rate: float | None) -> dict[str, float]:
+    """The steadiness columns of trials.csv, from one trial's seconds and its finer steps, if it has any."""
+    seconds = _measured(intervals)
+    found = _find(steps if len(steps) else seconds, rate)
     return {
-        "stall_s": float(measured["duration_s"][measured["stalled"]].sum()),
-        "worst_tps": float(measured["tps"].min()),
-        "tps_cv": float(measured["tps"].std() / measured["tps"].mean()),
+        "stall_s": float(found["stall_s"].sum()),
+        "lost_pct": float(100 * found["lost_s"].sum() / seconds["duration_s"].sum()),
+        "worst_tps": float(seconds["tps"].min()),
+        "tps_cv": float(seconds["tps"].std() / seconds["tps"].mean()),
     }
 
 
 def stalls(run: Run, disk_mb_per_s: float | None = None) -> pd.DataFrame:
-    """One row for each unbroken stretch of low throughput, with its cause.
+    """One row for each unbroken stretch of low throughput, with its cause and the seconds' worth of work lost.
 
     The cause is "checkpoint limit", "no free pages", "disk saturated" or "none of these", and "unknown" without
     counters. Given the disk's measured capacity, saturation is judged by it and not by the time that it was busy.
     """
-    counters, trials, rows = rates(run), run.trials.set_index("trial_id"), []
+    counters, trials, steps, rows = rates(run), run.trials.set_index("trial_id"), run.table("steps"), []
     for trial_id, intervals in run.intervals.groupby("trial_id"):
-        measured = _measured(intervals, trials.loc[trial_id].get("rate"))
+        finer = steps[steps["trial_id"] == trial_id]
         own = counters[counters["trial_id"] == trial_id].dropna(axis=1, how="all")
-        for _, stall in measured[measured["stalled"]].groupby((~measured["stalled"]).cumsum()):
-            start, end = stall["t_s"].iloc[0] - stall["duration_s"].iloc[0], stall["t_s"].iloc[-1]
-            cause = _cause(own[own["t_s"].between(start - 0.5, end + 0.5)], disk_mb_per_s) if len(own) else "unknown"
-            rows.append((trial_id, start, end, stall["duration_s"].sum(), stall["tps"].min(), cause))
-    return pd.DataFrame(rows, columns=_COLUMNS)
+        for stall in _find(finer if len(finer) else _measured(intervals), trials.loc[trial_id].get("rate")).itertuples():
+            during = own[own["t_s"].between(stall.start_s - 0.5, stall.end_s + 0.5)] if len(own) else own
+            cause = _cause(during, disk_mb_per_s) if len(own) else "unknown"
+            rows.append((trial_id, stall.start_s, stall.end_s, stall.stall_s, stall.worst_tps, cause, stall.lost_s))
+    numbers = dict.fromkeys(_COLUMNS, float) | {"trial_id": int, "cause": object}
+    return pd.DataFrame(rows, columns=_COLUMNS).astype(numbers)
 
 
-def _measured(intervals: pd.DataFrame, rate: float | None) -> pd.DataFrame:
+def _measured(intervals: pd.DataFrame) -> pd.DataFrame:
     if "duration_s" not in intervals or intervals["duration_s"].isna().any():
         intervals = intervals.assign(duration_s=intervals["t_s"].diff().bfill().fillna(intervals["t_s"]))
-    measured = intervals[intervals["phase"] == "measure"]
-    usual = rate if rate and not np.isnan(rate) else measured["tps"].quantile(0.75)
-    return measured.assign(stalled=measured["tps"] < STALLED_BELOW * usual)
+    return intervals[intervals["phase"] == "measure"]
+
+
+def _find(steps: pd.DataFrame, rate: float | None) -> pd.DataFrame:
+    steps = _coarse_enough(steps[steps["tps"].notna() & (steps["duration_s"] > 0)])
+    level = rate if rate and not np.isnan(rate) else _level(steps)
+    low = steps["tps"] < STALLED_BELOW * level
+    steps = steps.assign(start_s=steps["t_s"] - steps["duration_s"], lost=steps["duration_s"] * (1 - steps["tps"] / level))
+    found = steps[low].groupby((~low).cumsum()[low])
+    found = found.agg(
+        start_s=("start_s", "min"),
+        end_s=("t_s", "max"),
+        stall_s=("duration_s", "sum"),
+        worst_tps=("tps", "min"),
+        lost_s=("lost", "sum"),
+    )
+    return found[found["lost_s"] >= _LEAST_LOST_S].round(3)
+
+
+def _coarse_enough(steps: pd.DataFrame) -> pd.DataFrame:
+    """Steps joined until each usually holds enough transactions, but to no more than a second."""
+    done = steps["tps"] * steps["duration_s"]
+    if steps.empty or not done.any():
+        return steps
+    size = max(1, min(int(np.ceil(_LEAST_IN_A_STEP / done.mean())), round(1 / steps["duration_s"].median())))
+    joined = steps.assign(done=done).groupby(np.arange(len(steps)) // size)
+    joined = joined.agg({"t_s": "max", "duration_s": "sum", "done": "sum"})
+    return joined.assign(tps=joined["done"] / joined["duration_s"])
+
+
+def _level(steps: pd.DataFrame) -> pd.Series:
+    """The median around each step. A median follows a lasting change of speed at once, and ignores a short dip."""
+    tps, step_s = steps["tps"], steps["duration_s"].median() if len(steps) else 1
+
+    def median(values: pd.Series, seconds: float, fewest: int) -> pd.Series:
+        return values.rolling(max(fewest, round(seconds / step_s)) | 1, center=True, min_periods=1).median()
+
+    running = tps[tps >= _STOPPED_BELOW * median(tps, 2, 1).max()]
+    return median(running, _AROUND_S, 9).reindex(tps.index).ffill().bfill()
 
 
 def _cause(during: pd.DataFrame, disk_mb_per_s: float | None) -> str:

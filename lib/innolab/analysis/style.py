@@ -26,17 +26,16 @@ _FIXED = {
     **{"mysql-5.5": RED, "mysql-5.7": GREEN, "mysql-8.0": SKY, "mysql-8.4": BLUE, "mysql-9": PURPLE, "mariadb": ORANGE},
     **{"socket": BLUE, "tcp": ORANGE, "tls": PURPLE},
     **{"native": GREEN, "sysbench": RED, "pymysql": GREY},
-    **{"baseline": GREY, "stock": GREY, "none": GREY, "idle": GREY, "tuned": BLUE, "bolt": GREEN},
 }
 
 
-def palette(levels: Iterable[Any]) -> dict[Any, str]:
-    """A colour for each level. Engines, transports and drivers keep theirs in every notebook."""
-    levels = list(dict.fromkeys(levels))
-    taken = {_FIXED[level] for level in levels if level in _FIXED}
+def palette(levels: Iterable[Any], control: Any = None) -> dict[Any, str]:
+    """A colour for each level. Engines, transports and drivers keep theirs in every notebook, and `control` is grey."""
+    levels, fixed = list(dict.fromkeys(levels)), _FIXED | {control: GREY}
+    taken = {fixed[level] for level in levels if level in fixed}
     free = [colour for colour in _CYCLE if colour not in taken] or _CYCLE
-    others = [level for level in levels if level not in _FIXED]
-    return {level: _FIXED.get(level) or free[others.index(level) % len(free)] for level in levels}
+    others = [level for level in levels if level not in fixed]
+    return {level: fixed.get(level) or free[others.index(level) % len(free)] for level in levels}
 
 
 def apply() -> None:

@@ -18,6 +18,7 @@ from innolab import paths, progress, textfile
 from innolab.analysis import articles
 from innolab.cli import notebooks
 from innolab.errors import LabError
+from innolab.experiment.parameters import load_yaml
 
 app = typer.Typer(
     help="MySQL/InnoDB performance studies as Jupyter notebooks. In a checkout, ./lab also has `test` and `exec`.",
@@ -138,12 +139,14 @@ def clean() -> None:
 
 
 def _execute(study: str, values: dict[str, Any], output: Path) -> Path:
+    from innolab.cli.execution import execute  # papermill is slow to import
+
     notebook = notebooks.load(study)
     notebooks.check(notebook, values)
     if values.get("figure"):
         notebooks.only_for(notebook, values["figure"])
     try:
-        return notebooks.execute(notebook, values, output)
+        return execute(notebook, values, output)
     except KeyboardInterrupt:
         raise LabError("Interrupted. Finished trials are kept: the same command resumes the run.") from None
 
@@ -152,7 +155,7 @@ def _parameters(words: list[str], file: Path | None) -> dict[str, Any]:
     values: Any = {}
     if file:
         try:
-            values = yaml.safe_load(textfile.read(file)) or {}
+            values = load_yaml(textfile.read(file)) or {}
         except yaml.YAMLError as error:
             line = error.problem_mark.line + 1 if hasattr(error, "problem_mark") else 1
             raise LabError(f"{file}, line {line}: {getattr(error, 'problem', 'this is not YAML')}.") from None
@@ -177,7 +180,8 @@ def _print_findings(folder: Path, figure_id: str | None = None) -> None:
         rows = [row for row in csv.DictReader(file) if figure_id in (None, row["figure_id"])]
     for row in rows:
         measured = measured_text(*(float(row[name] or "nan") for name in ("measured", "ci_low", "ci_high")))
-        print(f"\n{row['verdict']}: {row['claim']}" + (f" ({row['figure_id']})" if row["figure_id"] else ""))
+        verdict = row.get("answer") or row["verdict"] + (f" in {row['match']}" if row.get("match") else "")
+        print(f"\n{verdict}: {row['claim']}" + (f" ({row['figure_id']})" if row["figure_id"] else ""))
         for label, text in (("here", measured), ("article", row["article_value"]), ("why", row["reason"])):
             if text:
                 print(textwrap.fill(text, 110, initial_indent=f"  {label:9}", subsequent_indent=" " * 11))

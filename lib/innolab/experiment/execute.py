@@ -15,11 +15,16 @@ import pandas as pd
 
 from innolab import paths, processes
 from innolab.errors import LabError, TrialFailed
-from innolab.experiment.load import Load, fits_in_pool, placements
+from innolab.experiment import checks, pairing, recording
 from innolab.experiment.plan import Group, Trial, connections
-from innolab.servers import counters, engines, snapshots
+from innolab.experiment.recorder import Recorder
+from innolab.experiment.setup import Setup
+from innolab.host import cpu, topology
+from innolab.results import schema
+from innolab.servers import engines, snapshots
 from innolab.servers.instance import Instance, WontStart
 from innolab.servers.public import Server
+from innolab.servers.sandbox import Sandbox
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,10 @@ class Result:
     trial: Trial
     tables: dict[str, pd.DataFrame]  # "trials" has its one row
     server: Mapping[str, Any] | None  # facts for the manifest
+
+    @property
+    def row(self) -> dict[Any, Any]:
+        return self.tables["trials"].to_dict("records")[0]
 
 
 def run_group(group: Group, pulse: Callable[[], None]) -> list[Result]:
@@ -38,12 +47,12 @@ def run_group(group: Group, pulse: Callable[[], None]) -> list[Result]:
             try:
                 results = _measure(group, servers, stack, pulse)
             except TrialFailed as error:
-                last_words = (server.last_words() for server in servers.values())
+                last_words = (server.last_words() for server in servers)
                 reason = next(filter(None, last_words), str(error))
                 full = shutil.disk_usage(paths.cache()).free < 2**24
                 raise TrialFailed(reason + ("; the cache's disk is full" if full else "")) from None
-    except (TrialFailed, WontStart) as error:
-        if isinstance(error, WontStart) and not group.tolerant:
+    except (TrialFailed, WontStart, checks.ScriptFails) as error:
+        if not isinstance(error, TrialFailed) and not group.tolerant:
             raise
         row = {"status": "failed", "reason": " ".join(str(error).split())}
         results = [Result(trial, {"trials": pd.DataFrame([row])}, None) for trial in group.trials]
@@ -57,75 +66,110 @@ def run_group(group: Group, pulse: Callable[[], None]) -> list[Result]:
     return results
 
 
-def _start_servers(group: Group, stack: ExitStack) -> dict[str, Instance]:
-    sandboxes, borrowed = {}, {}
-    for key, trials in group.servers().items():
-        setup = trials[0].setup
-        if setup.existing:
-            scripts = [script for trial in trials for script in (*trial.setup._scripts, *trial.setup._beside_scripts)]
-            borrowed[key] = stack.enter_context(setup.existing.borrowed(setup.data, scripts, setup.settings))
+def _start_servers(group: Group, stack: ExitStack) -> list[Instance]:
+    """One for each of group.servers(). All are launched before any is waited for."""
+    servers: list[Instance] = []
+    for trials in group.servers():
+        spec = trials[0].setup.server
+        if spec.existing:
+            scripts = [script for trial in trials for script in (*trial.setup.scripts, *trial.setup.beside_scripts)]
+            servers.append(stack.enter_context(spec.existing.borrowed(spec.data, scripts, spec.settings)))
             continue
-        engine = engines.resolve(setup.engine)
+        engine = engines.resolve(spec.engine)
         sandbox = snapshots.restored(
-            setup.build.apply(engine) if setup.build else engine,
-            setup.data,
-            setup.settings,
+            spec.build.apply(engine) if spec.build else engine,
+            spec.data,
+            spec.settings,
             connections=connections(trials),
-            transports={trial.setup.transport for trial in trials},
-            placement=placements(setup)[0],
-            strict=setup.strict,
+            transports={trial.setup.load.transport for trial in trials},
+            placement=trials[0].setup.placements()[0],
+            strict=spec.strict,
+            disk=spec.disk,
         )
-        sandboxes[key] = stack.enter_context(sandbox)
-    for server in sandboxes.values():
-        server.wait_until_ready()
-    return {**sandboxes, **borrowed}
+        servers.append(stack.enter_context(sandbox))
+    for server in servers:
+        if isinstance(server, Sandbox):
+            server.wait_until_ready()
+    return servers
 
 
-def _measure(
-    group: Group, servers: Mapping[str, Instance], stack: ExitStack, pulse: Callable[[], None]
-) -> list[Result]:
-    for key, trials in group.servers().items():
-        _prepare(servers[key], trials[0], bool(group.slice_s), stack)
-    if not group.slice_s:
-        _drain_writes()
-    loads = [Load(trial, servers[trial.setup.server_key()], group.seed, stack, pulse) for trial in group.trials]
-    for load in loads:
-        load.run(max(load.setup.warmup_s, 0.05), "warmup")
-        if group.slice_s and load.setup.driver != "sysbench" and load.shortest_slice() > 4 * group.slice_s:
-            load.run(0.05, "warmup")  # a cold server's latency would make the slices needlessly long
+def _measure(group: Group, servers: list[Instance], stack: ExitStack, pulse: Callable[[], None]) -> list[Result]:
+    server_of = {}
+    for server, trials in zip(servers, group.servers(), strict=True):
+        _prepare(server, trials[0].setup, group, stack)
+        server_of |= {trial.arm_id: server for trial in trials}
+    if not group.slice_s and not all(trial.setup.server.disk for trial in group.trials):
+        os.sync()  # so that neither the restored copy nor the trial before is written out during this one
+    share = topology.shares(len(group.trials))[0] if group.side_by_side else ()
+    arms = [
+        Recorder(
+            trial.setup,
+            server_of[trial.arm_id],
+            stack,
+            pulse,
+            seed=group.seed * 1000 + 2 * trial.arm_id,
+            sliced=bool(group.slice_s),
+            share=share,
+        )
+        for trial in group.trials
+    ]
+    order = random.Random(group.seed)
+    _warm_up(arms, group, order)
 
-    probes = [(load, stack.enter_context(closing(p(Server(load.server))))) for load in loads for p in load.setup.probes]
+    probes = [(arm, stack.enter_context(closing(p(Server(arm.server))))) for arm in arms for p in arm.load.probes]
     for _, probe in probes:
         next(probe)
+    neighbours = cpu.Neighbours()
     if group.slice_s:
-        _alternate(loads, group.slice_s, random.Random(group.seed))
+        pairing.take_turns(arms, group.slice_s, order)
+    elif group.side_by_side:
+        pairing.side_by_side(arms, arms[0].load.seconds, "measure", order)
     else:
-        loads[0].run(loads[0].setup.seconds, "measure")
-    extras: dict[Load, dict[str, pd.DataFrame]] = {load: {} for load in loads}
-    for load, probe in probes:
+        arms[0].run(arms[0].load.seconds, "measure")
+    taken = neighbours.shares()
+    extras: dict[Recorder, dict[str, pd.DataFrame]] = {arm: {} for arm in arms}
+    for arm, probe in probes:
         try:
             next(probe)
         except StopIteration as end:
-            extras[load] |= end.value or {}
-            load.columns.update(extras[load].pop("trials", {}))
-
-    for load in loads:
-        if load.setup.hold:
-            _confirm_held(load)
-        load.columns |= {"status": "ok", "version": load.server.engine.name, "series": load.server.engine.series}
-    return [Result(load.trial, load.tables() | extras[load], load.server.facts()) for load in loads]
+            extras[arm] |= end.value or {}
+            arm.recording.columns.update(extras[arm].pop("trials", {}))
+    return [_result(trial, arm, taken, extras[arm]) for trial, arm in zip(group.trials, arms, strict=True)]
 
 
-def _prepare(server: Instance, trial: Trial, in_memory: bool, stack: ExitStack) -> None:
-    setup = trial.setup
-    if in_memory and fits_in_pool(setup, server):
+def _warm_up(arms: list[Recorder], group: Group, order: random.Random) -> None:
+    if group.side_by_side:
+        return pairing.side_by_side(arms, max(arms[0].load.warmup_s, 0.05), "warmup", order)
+    for arm in arms:
+        arm.run(max(arm.load.warmup_s, 0.05), "warmup")
+        if group.slice_s and not arm.load.rate and arm.shortest_slice() > 4 * group.slice_s:
+            arm.run(0.05, "warmup")  # a cold server's latency would make the slices needlessly long
+
+
+def _result(trial: Trial, arm: Recorder, taken: Mapping[str, float], extras: dict[str, pd.DataFrame]) -> Result:
+    server, columns = arm.server, arm.recording.columns
+    if clash := [name for name in columns if name in trial.arm and name not in schema.OPTIONS]:
+        raise LabError(f"A probe's column {clash[0]} would overwrite the factor of that name. Rename one of them.")
+    if trial.setup.server.hold:
+        columns["open_transactions"] = checks.held(server, trial.setup.server.hold)
+    if server.disk:
+        server.disk.confirm(server.control)
+    columns |= {"status": "ok", "version": server.engine.name, "series": server.engine.series, **taken}
+    columns |= arm.load.read_back(server.variables) if arm.load.read_back else {}
+    return Result(trial, recording.tables(arm.recording, trial.setup) | extras, server.facts())
+
+
+def _prepare(server: Instance, setup: Setup, group: Group, stack: ExitStack) -> None:
+    if (group.slice_s or group.side_by_side) and setup.fits_in(server.variables["innodb_buffer_pool_size"]):
         with server.connect() as session:
             for table in snapshots.tables(session):
                 session.rows(f"CHECKSUM TABLE {table}")  # reads every row into the buffer pool
-    if setup.companion:
-        _start_companion(setup.companion.replace("{pid}", str(server.pid)), stack)
-    if setup.hold:
-        stack.enter_context(server.address(setup.transport).sockets(setup.hold))
+    if setup.server.companion:
+        _start_companion(setup.server.companion.replace("{pid}", str(server.pid)), stack)
+    if setup.server.hold:
+        stack.enter_context(server.address(setup.load.transport).sockets(setup.server.hold))
+    if server.disk:
+        server.disk.switch_on(server.control)
 
 
 def _start_companion(command: str, stack: ExitStack) -> None:
@@ -139,33 +183,3 @@ def _start_companion(command: str, stack: ExitStack) -> None:
             raise LabError(f"The command `{command}` failed with status {status}. Run it by hand to see why.")
 
     stack.push(stop)
-
-
-def _drain_writes() -> None:
-    """Let the disk finish with the restored copy, and with the trial before, so that neither lands in this one."""
-    os.sync()
-
-
-def _alternate(loads: list[Load], slice_s: float, order: random.Random) -> None:
-    """Rounds in which the arms get a slice each, in an order drawn afresh, so that drift falls on all alike.
-
-    An arm that needs longer slices gets fewer of them, evenly spread, and does not coarsen the others.
-    """
-    turns = {load: max(1, int(load.setup.seconds / max(slice_s, load.shortest_slice()) + 1e-9)) for load in loads}
-    rounds = max(turns.values())
-    own_rounds = {load: {(2 * turn + 1) * rounds // (2 * n) for turn in range(n)} for load, n in turns.items()}
-    for number in range(rounds):
-        for load in order.sample(loads, len(loads)):
-            if number in own_rounds[load]:
-                load.run(max(load.setup.seconds / turns[load], load.shortest_slice()), "measure")
-
-
-def _confirm_held(load: Load) -> None:
-    """With the load paused, the server must count exactly the transactions that were left open."""
-    expected = sum(any(sql.upper().startswith(("BEGIN", "START")) for sql in held) for held in load.setup.hold)
-    for _ in range(10):
-        if (found := counters.open_transactions(load.server)) == expected:
-            load.columns["open_transactions"] = found
-            return
-        time.sleep(0.15)  # the table is a cache, refreshed only when it has been left alone for 0.1 s
-    raise TrialFailed(f"the server has {found} open transactions where {expected} were held")

@@ -9,16 +9,19 @@ from typing import Any, Protocol, TypeVar
 
 from innolab import locks
 from innolab.experiment.execute import Result, run_group
+from innolab.experiment.limits import DISTURBED_PCT
 from innolab.experiment.plan import Block, Group
 from innolab.host import machine
 
 T = TypeVar("T")
+_FURTHER_ATTEMPTS = 2
 
 
 @dataclass(frozen=True)
 class Finished:
     group: Group
     results: list[Result]
+    disturbed: list[Result]  # earlier attempts at the same group
     host_key: str
     host_facts: dict[str, Any]
 
@@ -33,6 +36,9 @@ class Executor(Protocol):
 
 
 class Local:
+    def __init__(self) -> None:
+        self._quiet = True  # false while measuring again has been no help
+
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         with locks.machine():
             return function(*arguments)
@@ -41,10 +47,27 @@ class Local:
         with locks.machine():
             for block in blocks:
                 for group in block:
-                    yield Finished(group, run_group(group, pulse), host_key(salt), machine.facts())
+                    yield Finished(group, *self._undisturbed(group, pulse), host_key(salt), machine.facts())
+
+    def _undisturbed(self, group: Group, pulse: Callable[[], None]) -> tuple[list[Result], list[Result]]:
+        """The last attempt counts, and the ones before it are kept. No result is looked at, only the neighbours."""
+        earlier: list[Result] = []
+        results = run_group(group, pulse)
+        for _ in range(_FURTHER_ATTEMPTS * self._quiet):
+            if is_disturbed(group, results):
+                earlier, results = earlier + results, run_group(group, pulse)
+        self._quiet = not is_disturbed(group, results)
+        return results, earlier
 
     def close(self) -> None:
         pass
+
+
+def is_disturbed(group: Group, results: Sequence[Result]) -> bool:
+    """An existing server may be one of the neighbours, and a very short load gives too coarse a reading."""
+    rows = [result.row for result in results]
+    readable = sum(row.get("duration_s", 0) for row in rows) >= 0.5 and not group.trials[0].setup.server.existing
+    return group.careful and readable and rows[0]["steal_pct"] + rows[0]["other_cpu_pct"] > DISTURBED_PCT
 
 
 def host_key(salt: str) -> str:

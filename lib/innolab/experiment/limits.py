@@ -3,6 +3,7 @@
 import math
 
 _FULL = 0.8
+DISTURBED_PCT = 20  # of the CPUs, taken by the hypervisor and other processes together
 
 
 def limit(
@@ -15,6 +16,7 @@ def limit(
     client_most: int,
     threads: int,
     kept_rate: bool,
+    taken_pct: float = 0,
 ) -> str:
     """The busy figures are in CPUs, and for the disk a fraction of the time; NaN where they cannot be seen."""
     if kept_rate:
@@ -27,6 +29,10 @@ def limit(
         return "server CPU"
     if client_busy + server_busy >= _FULL * len(client_cpus | server_cpus):
         return "server CPU" if server_busy >= client_busy else "client CPU"
+    if taken_pct > DISTURBED_PCT:
+        return "other work"
+    if math.isnan(disk_busy):
+        return "unknown"
     if disk_busy >= 0.5:
         return "disk"
     # CPUs and disk had room. Few connections leave them idle between messages; many can only be waiting on each other.

@@ -1,78 +1,96 @@
 """The side of a study that needs servers."""
 
-import hashlib
 import os
-import re
 import sys
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from innolab import paths, progress
+from innolab import locks, paths, progress
 from innolab.errors import LabError
 
 if sys.platform != "linux":
     raise LabError("Measuring needs Linux. Here, set mode to replay to work with the reference run.")
 
-from innolab.experiment import plan, runner, setup
-from innolab.experiment.executors import Executor, Local, T, host_key
+from innolab.experiment import description, folders, plan, repeats, request, setup, summary
+from innolab.experiment.executors import Executor, Local, host_key
 from innolab.experiment.journal import Journal
+from innolab.experiment.parameters import Parameter
+from innolab.experiment.runner import Experiment
+from innolab.experiment.surroundings import Surroundings
 from innolab.host import machine
 from innolab.results.folder import read_run
 from innolab.servers import engines
-from innolab.workloads.datasets import fingerprint
 
 
 class Measurer:
-    def __init__(self, study: str, values: Mapping[str, Any], not_recorded: Collection[str], reopen: bool) -> None:
+    def __init__(
+        self, study: str, values: Mapping[str, Any], declared: Mapping[str, Parameter], reopen: bool, around: Surroundings
+    ) -> None:
         self.engines = _labelled(values["engines"], remote=bool(values["scheduler"]))
-        self._seed, self._scheduler = values["seed"], values["scheduler"]
+        self._values, self._reopen, self._unattended = dict(values), reopen, around.output is not None
         self._executor: Executor | None = None
-        facts = self.call(machine.facts) if self._scheduler else machine.facts()
-        recorded = {name: value for name, value in values.items() if name not in not_recorded}
-        contents = _contents({name: value for name, value in recorded.items() if name != "engines"})
-        identity = fingerprint(
-            study,
-            [recorded, *contents] if contents else recorded,
-            values["figure"],
-            machine.hardware(facts),
-            facts["mitigations"],
-        )
-        recorded = _without_paths(recorded | {"engines": list(self.engines)})
-        self.journal = Journal(study, values["run_dir"], recorded, identity, reopen)
+        remote = self._connected().call if values["scheduler"] else None
+        facts = remote(machine.facts) if remote else machine.facts()
+        recorded = {name: value for name, value in values.items() if declared[name].recorded}
+        left_alone = [name for name in recorded if recorded[name] == declared[name].default(values["profile"])]
+        self._request = request.Request(study, recorded, left_alone, values["figure"], facts)
+        wish = folders.Wish(values["run_dir"], reopen, around.by_hand, values["minutes"])
+        shown = request.anonymous(recorded | {"engines": list(self.engines)})
+        self.journal = Journal(*folders.claim(self._request, wish, shown), in_place=reopen)
         salt = self.journal.manifest["started"]
-        self.journal.add_host(self.call(host_key, salt) if self._scheduler else host_key(salt), facts)
+        self.journal.add_host(remote(host_key, salt) if remote else host_key(salt), facts)
         self.journal.save()
-
-    def call(self, function: Callable[..., T], *arguments: Any) -> T:
-        return self._connected().call(function, *arguments)
+        progress.send(folder=str(self.journal.folder))
+        # An unattended run keeps the machine to its end, so that two runs do not take turns between experiments.
+        self._machine = locks.claim_machine() if self._unattended and not remote else None
 
     def measure(
         self,
         name: str,
         arms: Sequence[Mapping[str, Any]],
         options: Mapping[str, Any],
-        repeats: int,
-        slice_s: float | None,
-        group_by: tuple[str, ...],
-        block_by: tuple[str, ...],
-        tolerant: bool,
+        design: Mapping[str, Any],
+        family: str,
+        goal: repeats.Goal | None,
+        superseded: list[str],
     ) -> None:
-        trials = []
-        for number, given in enumerate(arms, 1):
-            arm = {key: value.item() if isinstance(value, np.generic) else value for key, value in given.items()}
-            chosen = options.get("engine", arm.get("engine", next(iter(self.engines))))
-            label = chosen(arm) if callable(chosen) else chosen
-            engine = self.engines.get(label) or str(label)
-            label = label if label in self.engines else next(iter(_labelled([engine], bool(self._scheduler))))
-            made = setup.for_arm(arm, {**options, "engine": engine})
-            label = made.existing.engine.name if made.existing else label
-            trials.append(plan.Trial(number, {**arm, "engine": label}, made))
-        self.journal.manifest["finished"] = False
-        design = plan.Design(repeats, slice_s, group_by, block_by, tolerant, self._seed)
-        runner.run(name, trials, design, self.journal, self._connected())
+        """`superseded` gains the experiments that this one replaces, even if it is then cut short."""
+        trials = [self._trial(number, arm, options) for number, arm in enumerate(arms, 1)]
+        careful = self._values["profile"] != "smoke"
+        whole = plan.Design(**design, seed=self._values["seed"], careful=careful)
+        scripts = {"workload": trials[0].setup.scripts} if trials and not callable(options.get("workload")) else {}
+        shared = {family: description.digest({**options, **scripts})} if family else {}
+        experiment = Experiment(name, trials, whole, shared, self.journal, self._connected(), superseded)
+        experiment.run(goal if careful else None, self._values["minutes"])
+
+    def record(self, name: str, observe: Callable[[], pd.DataFrame]) -> bool:
+        """Returns whether an earlier table was superseded."""
+        asked = {"version": description.VERSION, "function": description.digest(observe)}
+        manifest, exists = self.journal.manifest, (self.journal.folder / f"{name}.csv").exists()
+        # The first release kept no description of a function, so its table is taken for this one's.
+        was = manifest.setdefault("records", {}).setdefault(name, {"asked": asked, "measured": manifest["started"]})
+        if exists and was["asked"] == asked:
+            progress.note(f"{name}: read the stored table, recorded {summary.moment(was['measured'])}.")
+            self.journal.save()
+            return False
+        if exists:
+            progress.note(f"{name}: its function, or a value that it reads, has changed, so it is recorded again.")
+        with progress.task(f"{name}: recording"):
+            table = self._connected().call(observe)
+        if not isinstance(table, pd.DataFrame):
+            raise LabError(f"The function that records {name} must return a DataFrame, not {type(table).__name__}.")
+        self.journal.record(name, table, asked)
+        return exists
+
+    def follow_files(self) -> None:
+        """The run now stands for the files as they are, so that it is found again after a restart."""
+        self.journal.protect()
+        self.journal.manifest["identity"] = self._request.identity(list(self.journal.manifest["parameters"]))
 
     def finish(self) -> None:
         run, plans = read_run(self.journal.folder), self.journal.manifest["experiments"]
@@ -82,18 +100,28 @@ class Measurer:
 
         if owed := keys(run.failed.to_dict("records")) - keys(run.trials.to_dict("records")):
             progress.note(f"{len(owed)} trials failed and are left out. Run this again to measure only those.")
-        self.journal.manifest["finished"] = not owed
-        self.journal.save()
-        self.journal.release()
+        elif self._reopen:
+            progress.note(f"To come back to this session, set run_dir to {paths.portable(self.journal.folder)}")
+        self.journal.close(not owed, minutes=self._values["minutes"], report_due=self._unattended)
         if self._executor:
             self._executor.close()
-            self._executor = None
+        self._executor = self._machine = None
+
+    def _trial(self, number: int, given: Mapping[str, Any], options: Mapping[str, Any]) -> plan.Trial:
+        arm = {key: value.item() if isinstance(value, np.generic) else value for key, value in given.items()}
+        chosen = options.get("engine", arm.get("engine", next(iter(self.engines))))
+        label = chosen(arm) if callable(chosen) else chosen
+        engine = self.engines.get(label) or str(label)
+        label = label if label in self.engines else next(iter(_labelled([engine], bool(self._values["scheduler"]))))
+        made = setup.for_arm(arm, {**options, "engine": engine})
+        label = made.server.existing.engine.name if made.server.existing else label
+        return plan.Trial(number, {**arm, "engine": label}, made)
 
     def _connected(self) -> Executor:
-        if not self._executor and self._scheduler:
+        if not self._executor and self._values["scheduler"]:
             from innolab.experiment.cluster import Cluster  # Dask is an extra
 
-            self._executor = Cluster(self._scheduler)
+            self._executor = Cluster(self._values["scheduler"])
         self._executor = self._executor or Local()
         return self._executor
 
@@ -109,28 +137,3 @@ def _labelled(specs: Sequence[str], remote: bool) -> dict[str, str]:
         label = Path(spec).parent.parent.name if only_there else engines.resolve(spec).name
         labelled[f"{label} ({len(labelled) + 1})" if label in {*labelled, *specs} else label] = spec
     return labelled
-
-
-def _contents(value: Any) -> list[str]:
-    """Digests of the files that the parameters name, so that editing one begins another run."""
-    if isinstance(value, dict | list):
-        return [
-            digest
-            for item in (value if isinstance(value, list) else [*value, *value.values()])
-            for digest in _contents(item)
-        ]
-    files = [os.path.expanduser(part) for part in str(value).split(",")] if isinstance(value, str | Path) else []
-    readable = [Path(file) for file in files if os.path.isfile(file) and os.access(file, os.R_OK)]
-    return [hashlib.sha256(file.read_bytes()).hexdigest() for file in readable]
-
-
-def _without_paths(value: Any) -> Any:
-    """Parameters as the manifest keeps them: no home folder, and no account or host from a URL."""
-    if isinstance(value, dict):
-        return {_without_paths(key): _without_paths(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_without_paths(item) for item in value]
-    if isinstance(value, str | Path):
-        text = re.sub(r"(?<=://).*", "…", str(value))
-        return paths.shown(Path(text)) if os.path.isabs(text) else text
-    return value

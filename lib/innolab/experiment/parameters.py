@@ -2,6 +2,7 @@
 
 import ast
 import math
+import os
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -29,6 +30,9 @@ class Parameter:
     raw: bool = False
     recorded: bool = True
 
+    def default(self, profile: str) -> Any:
+        return self.quick if getattr(self, profile) is None else getattr(self, profile)
+
 
 COMMON = {
     "mode": Parameter("run", choices=("run", "replay"), recorded=False),
@@ -36,10 +40,15 @@ COMMON = {
     "run_dir": Parameter("", recorded=False),
     "engines": Parameter(["mysql-8.4"]),
     "seed": Parameter(1, minimum=0),
+    "minutes": Parameter(2.0, smoke=0.0, full=60.0, minimum=0, recorded=False),
     "scheduler": Parameter("", recorded=False),
     "figure": Parameter("", recorded=False),
 }
-_SECRET = re.compile(r"://[^/\s]*:[^/\s]*@|://\S*:\S*@|[?&](password|passwd)=", re.IGNORECASE)
+_SECRET = re.compile(
+    r"://[^/\s]*:.*@|://\S*:\S*@|[?&](password|passwd|pwd)="
+    r"|^\s*[\w.%+/-]*:(?!//).*@[\w.:\[\]-]*([/?(].*)?$",  # an address with no scheme
+    re.IGNORECASE,
+)
 
 
 def resolve(declared: Mapping[str, Parameter], namespace: Mapping[str, Any]) -> dict[str, Any]:
@@ -51,9 +60,8 @@ def resolve(declared: Mapping[str, Parameter], namespace: Mapping[str, Any]) -> 
     profile = _convert("profile", namespace.get("profile") or "quick", COMMON["profile"])
     values = {}
     for name, parameter in declared.items():
-        default = getattr(parameter, profile)
         if (given := namespace.get(name)) is None:
-            values[name] = parameter.quick if default is None else default
+            values[name] = parameter.default(profile)
         else:
             values[name] = _convert(name, given, parameter)
     return values
@@ -62,6 +70,30 @@ def resolve(declared: Mapping[str, Parameter], namespace: Mapping[str, Any]) -> 
 def assigned_names(source: str) -> list[str]:
     assignments = [node for node in ast.parse(source).body if isinstance(node, ast.Assign)]
     return [target.id for node in assignments for target in node.targets if isinstance(target, ast.Name)]
+
+
+def files_named(value: Any) -> list[Path]:
+    """The files that a parameter's value names."""
+    if isinstance(value, dict | list):
+        items = value if isinstance(value, list) else [*value, *value.values()]
+        return [file for item in items for file in files_named(item)]
+    names = [os.path.expanduser(part) for part in str(value).split(",")] if isinstance(value, str | Path) else []
+    return [Path(name) for name in names if os.path.isfile(name) and os.access(name, os.R_OK)]
+
+
+def load_yaml(text: str) -> Any:
+    return yaml.load(text, _Loader)
+
+
+class _Loader(yaml.SafeLoader):
+    """Keeps a list as text where numbers would merge its items, as they would 8.1 and 8.10, or split one, as 1,024."""
+
+    def construct_sequence(self, node: yaml.SequenceNode, deep: bool = False) -> list[Any]:
+        items = super().construct_sequence(node, deep)
+        texts = [item.value for item in node.value if isinstance(item, yaml.ScalarNode)]
+        numbers = len(texts) == len(items) and all(type(item) in (int, float) for item in items)
+        spoilt = numbers and (len(set(items)) < len(set(texts)) or any(re.match(r"0\d", text) for text in texts))
+        return texts if spoilt else items
 
 
 def refuse_passwords(values: Mapping[str, Any]) -> None:
@@ -94,6 +126,11 @@ def _convert(name: str, value: Any, parameter: Parameter) -> Any:
             _from_yaml(name, value) if value.lstrip().startswith("[") else [v for v in value.split(",") if v.strip()]
         )
     items = list(value) if isinstance(value, list | tuple | range) else [value]
+    if example and not isinstance(example[0], str) and any(re.fullmatch(r"0\d\d", str(v).strip()) for v in items[1:]):
+        raise LabError(
+            f"In {name}, {','.join(map(str, items))} looks like a number with a thousands separator, but a comma "
+            "separates values. Write each number without one, as in 1,1024."
+        )
     if example and not items:
         raise LabError(f"{name} needs at least one value, such as {example[0]}.")
     return list(dict.fromkeys(_scalar(name, item, type(example[0]) if example else str, parameter) for item in items))
@@ -133,6 +170,6 @@ def _scalar(name: str, value: Any, kind: type, parameter: Parameter) -> Any:
 
 def _from_yaml(name: str, text: str) -> Any:
     try:
-        return yaml.safe_load(text)
+        return load_yaml(text)
     except yaml.YAMLError as error:
         raise LabError(f"{name} is not valid YAML: {getattr(error, 'problem', error)}.") from None

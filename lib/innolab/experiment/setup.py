@@ -1,15 +1,23 @@
 """What one arm asks for: its server, its load and its length."""
 
+import os
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from numbers import Integral
 from typing import Any, Protocol
 
+from innolab import sizes
+from innolab.experiment import description
+from innolab.host import topology
+from innolab.results import schema
+from innolab.servers import emulated_disk, install
+from innolab.servers.emulated_disk import Disk
 from innolab.errors import LabError, did_you_mean
 from innolab.experiment.arms import Arm
 from innolab.load.drivers import DRIVERS
-from innolab.processes import SPECULATION
+from innolab.processes import SPECULATION, Placement
 from innolab.servers.engines import Engine
 from innolab.servers.instance import Instance
 from innolab.servers.public import Server
@@ -45,13 +53,13 @@ class Existing(Protocol):
 
 
 @dataclass(frozen=True)
-class Setup:
-    """The options of Study.measure; runbooks/adding-a-study.md describes each."""
+class ServerSpec:
+    """What makes a server. Arms that agree on all of it can share one while they take turns."""
 
-    # The server. Arms that agree on all of these share one while they are measured together.
     engine: str = "mysql-8.4"
     settings: Mapping[str, Any] = field(default_factory=dict)
     data: Dataset = field(default_factory=sbtest)
+    disk: Disk | None = None  # emulated
     server: str = ""
     build: Build | None = None
     server_cpus: tuple[int, ...] = ()
@@ -64,7 +72,18 @@ class Setup:
     strict: bool = True
     existing: Existing | None = None  # a running server to use in place of a sandbox
 
-    # The load.
+    @cached_property
+    def key(self) -> str:
+        return description.digest(self)
+
+    def size(self, setting: str, default: str) -> int:
+        return 0 if self.existing else sizes.parse(self.settings.get(setting, default))
+
+
+@dataclass(frozen=True)
+class LoadSpec:
+    """What makes a load, how long it lasts, and what is read while it does."""
+
     workload: catalog.Source = "point_select"
     constants: Mapping[str, int] = field(default_factory=dict)
     driver: str = "native"
@@ -76,31 +95,57 @@ class Setup:
     client_cpus: tuple[int, ...] = ()
     processes: int | None = None
     io: str = "io_uring"
+    batch: bool = False
     beside: tuple[catalog.Source, int] | None = None
-
-    # The trial.
     seconds: float = 2
     warmup_s: float = 0.5
     sample: bool = False
     probes: Sequence[Probe] = ()
     needs: Sequence[str] = ()
+    read_back: Callable[[Mapping[str, str]], Mapping[str, Any]] | None = None  # columns, from the server's variables
 
-    # Filled in from the above, so that a worker needs none of the notebook's files.
-    _scripts: tuple[Script, ...] = ()
-    _beside_scripts: tuple[Script, ...] = ()
-
-    def server_key(self) -> str:
-        names = [field.name for field in fields(self)]
-        return repr([getattr(self, name) for name in names[: names.index("workload")]])
-
+    @property
     def connections(self) -> int:
         return self.threads + (self.beside[1] if self.beside else 0)
 
-    def script_constants(self) -> dict[str, int]:
-        return {**self.data.constants, **self.constants}
+
+@dataclass(frozen=True)
+class Setup:
+    """The options of Study.measure for one arm; runbooks/adding-a-study.md describes each."""
+
+    server: ServerSpec
+    load: LoadSpec
+    # Read when the arm is planned, so that a worker needs none of the notebook's files.
+    scripts: tuple[Script, ...]
+    beside_scripts: tuple[Script, ...]
+
+    def asked(self) -> dict[str, Any]:
+        """The options that are not at their defaults, with a workload as its scripts and a binary as its file."""
+        files = {name: os.path.expanduser(getattr(self.server, name)) for name in ("engine", "preload")}
+        built = {name: (path, os.stat(path).st_mtime) for name, path in files.items() if os.path.isfile(path)}
+        beside = {"beside": (self.beside_scripts, self.load.beside[1])} if self.load.beside else {}
+        options = description.given(self.server) | description.given(self.load)
+        return options | built | beside | {"workload": self.scripts}
+
+    def placements(self) -> tuple[Placement, Placement]:
+        """Of the server and of the client."""
+        spec = self.server
+        server_cpus, client_cpus = topology.split() if spec.pin else ((), ())
+        environment = tuple(spec.environment.items())
+        return (
+            Placement(spec.server_cpus or server_cpus, spec.speculation, install.library(spec.preload), environment),
+            Placement(self.load.client_cpus or client_cpus, spec.speculation),
+        )
+
+    def fits_in(self, pool_bytes: int | str) -> bool:
+        return self.server.data.size_bytes < int(pool_bytes)
+
+    def only_reads(self) -> bool:
+        return all(script.only_reads() for script in (*self.scripts, *self.beside_scripts))
 
 
-OPTIONS = [field.name for field in fields(Setup) if not field.name.startswith("_")]
+_OF_SERVER, _OF_LOAD = ({field.name for field in fields(spec)} for spec in (ServerSpec, LoadSpec))
+OPTIONS = _OF_SERVER | _OF_LOAD
 
 
 def for_arm(arm: Arm, options: Mapping[str, Any]) -> Setup:
@@ -108,22 +153,29 @@ def for_arm(arm: Arm, options: Mapping[str, Any]) -> Setup:
     for name in options:
         if name not in OPTIONS:
             raise LabError(f"measure() has no option {name}.{did_you_mean(name, OPTIONS)}")
+    for name in arm:
+        if name in schema.RESULTS:
+            raise LabError(f"A factor cannot be called {name}, which is a result's column. Call it, say, {name}_asked.")
     chosen = {name: value for name, value in arm.items() if name in OPTIONS}
     chosen |= {name: value(arm) if callable(value) else value for name, value in options.items()}
+    for name, choices in _CHOICES.items():
+        if name in chosen and chosen[name] not in choices:
+            raise LabError(f"{name} must be one of {', '.join(choices)}, not {chosen[name]!r}.")
     for name in ("server_cpus", "client_cpus"):
         cpus = chosen.get(name, ())
         chosen[name] = tuple(map(int, str(cpus).split() if isinstance(cpus, str | Integral) else cpus))
-    setup = Setup(**chosen)
-    for name, choices in _CHOICES.items():
-        if getattr(setup, name) not in choices:
-            raise LabError(f"{name} must be one of {', '.join(choices)}, not {getattr(setup, name)!r}.")
-    if setup.threads < 1 or setup.seconds <= 0 or setup.warmup_s < 0 or (setup.rate is not None and setup.rate <= 0):
+    chosen["settings"] = {name.replace("-", "_"): value for name, value in chosen.get("settings", {}).items()}
+    chosen["disk"] = emulated_disk.parse(chosen.get("disk"))
+    server = ServerSpec(**{name: value for name, value in chosen.items() if name in _OF_SERVER})
+    load = LoadSpec(**{name: value for name, value in chosen.items() if name in _OF_LOAD})
+    if load.threads < 1 or load.seconds <= 0 or load.warmup_s < 0 or (load.rate is not None and load.rate <= 0):
         raise LabError(f"threads, seconds and rate must be above zero, in the arm {arm}.")
-    constants = setup.script_constants()
-    return replace(
-        setup,
-        threads=int(setup.threads),
-        prepared=setup.prepared and setup.driver != "pymysql",
-        _scripts=catalog.scripts(setup.workload, constants),
-        _beside_scripts=catalog.scripts(setup.beside[0], constants) if setup.beside else (),
+    if server.existing and server.disk:
+        raise LabError("An existing server keeps its own disk. To try an emulated one, give its option file as my_cnf.")
+    constants = {**server.data.constants, **load.constants}
+    return Setup(
+        server,
+        replace(load, threads=int(load.threads)),
+        catalog.scripts(load.workload, constants),
+        catalog.scripts(load.beside[0], constants) if load.beside else (),
     )

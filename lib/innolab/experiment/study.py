@@ -1,23 +1,24 @@
 """A notebook's handle on its run: parameters in, tables, figures and findings out."""
 
-import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import pandas as pd
 
-from innolab import paths, progress
+from innolab import kernel, paths, progress
 from innolab.analysis import articles, findings, style
 from innolab.analysis.intervals import Estimate
 from innolab.errors import LabError
 from innolab.experiment import parameters as params
-from innolab.experiment import summary
+from innolab.experiment import repeats as by_need
+from innolab.experiment import staleness, summary, surroundings
+from innolab.experiment.conclusions import Conclusions
 from innolab.results import folder as store
-from innolab.results.run import COLUMNS, Run
+from innolab.results.run import Run
+from innolab.results.schema import COLUMNS
 
 
 class Study:
@@ -26,6 +27,8 @@ class Study:
     Each keyword declares one of the notebook's own parameters. With `reopen`, a finished run can be added to.
     With `measures=False` the notebook only analyses other runs, and has no run of its own to replay.
     """
+
+    _watch: staleness.Watch
 
     def __init__(
         self,
@@ -37,15 +40,25 @@ class Study:
         measures: bool = True,
         **declared: params.Parameter,
     ) -> None:
+        kernel.stop_quietly()
         declared = params.COMMON | declared
-        values = params.resolve(declared, namespace)
+        values, around = params.resolve(declared, namespace), surroundings.of(namespace)
         if values["figure"]:
             articles.figure(values["figure"])
-        self._name, self._findings = name, findings.Findings()
+        before = [one for key, one in namespace.items() if isinstance(one, Study) and not key.startswith("_")]
+        self._watch = staleness.Watch(namespace, declared, before[-1]._watch if before else None)  # noqa: SLF001
+        self._name, self._conclusions = name, Conclusions()
+        self._shortfalls: dict[Estimate, str] = {}
+        self._disks: set[str] = set()
         self._measurer = None
-        if values["mode"] == "replay" or not measures:
-            self._folder = Path(values["run_dir"]).expanduser() if values["run_dir"] else paths.reference(name)
-            self._manifest = self._stored_manifest() if measures else {"parameters": {}, "hosts": {}}
+        self._stored = paths.locate(values["run_dir"]) if values["run_dir"] else paths.reference(name)
+        self._apart = around.output
+        if not measures:
+            self._manifest: dict[str, Any] = {"parameters": {}, "hosts": {}, "experiments": {}}
+            if values["run_dir"] and values["mode"] == "run":
+                self._apart = _for_an_analysis(self._stored.absolute())
+        elif values["mode"] == "replay":
+            self._manifest = self._stored_manifest()
             stored = self._manifest["parameters"]
             asked = [key for key in stored if key in declared and namespace.get(key) not in (None, declared[key].quick)]
             if ignored := [key for key in asked if values[key] != stored[key]]:
@@ -53,16 +66,14 @@ class Study:
                     f"A replay keeps the stored run's parameters, so these are ignored: {', '.join(ignored)}."
                 )
             values |= stored
-            self._output = Path(os.environ[progress.OUTPUT]) if progress.OUTPUT in os.environ else None
+            when = summary.moment(self._manifest["started"])
+            print(f"Replaying the run that began {when}, from {paths.portable(self._stored)}")
         else:
             from innolab.experiment.measurer import Measurer  # replay needs none of this, nor Linux
 
-            not_recorded = [key for key, parameter in declared.items() if not parameter.recorded]
-            self._measurer = Measurer(name, values, not_recorded, reopen)
+            self._measurer = Measurer(name, values, declared, reopen, around)
             values["engines"] = list(self._measurer.engines)
-            self._folder = self._output = self._measurer.journal.folder
             self._manifest = self._measurer.journal.manifest
-            progress.send(folder=str(self._folder))
         self.parameters = SimpleNamespace(**values)
         style.apply()
 
@@ -92,29 +103,52 @@ class Study:
         group_by: Sequence[str] = (),
         block_by: Sequence[str] = (),
         tolerant: bool = False,
+        paired: bool = False,
+        estimate: by_need.Estimator | None = None,
+        precision: float | None = None,
+        family: str = "",
         **options: Any,
     ) -> Run:
-        """Run an experiment and return its tables. In a replay, return the stored ones.
+        """Run an experiment and return its tables. In a replay, or if nothing has changed, return the stored ones.
 
-        With `slice_s`, arms that agree on the factors in `group_by` are up together and take turns in paired slices.
-        Without it each arm runs alone and unbroken. See runbooks/adding-a-study.md for the other options.
+        Arms that agree on the factors in `group_by` are up together: in slices of `slice_s` or, with `paired`, in
+        whichever way is valid for them. Otherwise each runs alone and unbroken. Repeats are added until
+        `estimate(trials)` is within ±`precision`. See runbooks/adding-a-study.md for the other options.
         """
+        goal, superseded = by_need.goal(estimate, precision), list[str]()
+        workload_edited = self._watch.check(read_afresh=params.files_named(options.get("workload")))
         if self._measurer:
-            self._measurer.measure(name, arms, options, repeats, slice_s, tuple(group_by), tuple(block_by), tolerant)
+            if workload_edited:
+                self._measurer.follow_files()
+            design = {"repeats": repeats, "slice_s": slice_s, "tolerant": tolerant, "paired": paired}
+            groups = {"group_by": tuple(group_by), "block_by": tuple(block_by)}
+            try:
+                self._measurer.measure(name, arms, options, design | groups, family, goal, superseded)
+            finally:
+                self._withdraw(superseded)
         elif name in self._manifest["experiments"]:
             print(summary.describe(name, self._manifest["experiments"][name]))
         else:
             raise self._not_stored(f"experiment {name!r}")
-        return self.run.experiment(name)
+        run = self.run.experiment(name)
+        self._conclusions.read(name)
+        self._disks.update(self._manifest["experiments"][name].get("emulated_disks", []))
+        self._shortfalls |= goal.shortfalls(run.trials) if goal and self.parameters.profile != "smoke" else {}
+        return run
 
     def record(self, name: str, observe: Callable[[], pd.DataFrame]) -> pd.DataFrame:
-        """Call `observe` once, on an idle host, and keep its table as NAME.csv. In a replay, read that table."""
+        """Call `observe` on an idle host, and keep its table as NAME.csv.
+
+        In a replay, or if neither the function nor a value that it reads has changed, read that table.
+        """
         if name in COLUMNS or not re.fullmatch(r"\w+", name):
             raise LabError(f"{name!r} cannot name a table. Use letters and digits, and none of {', '.join(COLUMNS)}.")
-        if not (self._folder / f"{name}.csv").exists():
-            if not self._measurer:
-                raise self._not_stored(f"table {name}.csv")
-            store.write_table(self._folder, name, self._measurer.call(observe))
+        self._watch.check()
+        if not self._measurer and not (self._folder / f"{name}.csv").exists():
+            raise self._not_stored(f"table {name}.csv")
+        if self._measurer and self._measurer.record(name, observe):
+            self._withdraw([f"{name}.csv"])
+        self._conclusions.read(f"{name}.csv")
         return self.run.table(name)
 
     def claim(
@@ -128,28 +162,34 @@ class Study:
         margin: float = 0.05,
         untestable: str | None = None,
         note: str = "",
+        article: float | None = None,
+        mechanism: bool = False,
+        words: tuple[str, str] | None = None,
     ) -> pd.DataFrame:
         """Judge a claim and store the finding. It expects the estimate `higher` or `lower` than `null`, or the `same`.
 
-        `untestable` gives the reason why this run cannot decide it, and what would.
+        `untestable` gives the reason why this run cannot decide it, and what would. `article` is the article's own
+        value of the estimate, and `mechanism` says that another experiment than the article's shows its cause.
+        For a question of one's own, `words` such as ("faster", "slower") are shown in place of the verdict.
         """
-        finding = findings.judge(claim, estimate, figure_id, expect, null, margin, untestable, note)
-        if self.parameters.profile == "smoke" and finding.verdict != "not_testable":
-            finding = replace(finding, verdict="inconclusive", reason="The smoke profile only proves the plumbing.")
-        self._findings.add(finding)
-        if self._output:
-            self._output.mkdir(parents=True, exist_ok=True)
-            store.write_table(self._output, "findings", self._findings.table())
+        self._watch.check()
+        note = f"{note} {self._shortfalls.get(estimate, '') if estimate and not untestable else ''}".strip()
+        asked = findings.Claim(claim, figure_id, expect, null, margin, untestable, note, article, mechanism, words)
+        finding = findings.judge(asked, estimate, smoke=self.parameters.profile == "smoke")
+        self._conclusions.add(finding)
+        self._store_findings()
         return findings.for_display([finding])
 
     def figure(self, name: str, data: pd.DataFrame, note: str = "") -> None:
         """Caption the current figure, save it under `name` and show it. `data` holds the plotted numbers."""
+        self._watch.check()
         hardware = f"Measured on {self.host['cpus']} CPUs ({self.host['cpu_model']})." if self.host else ""
         smoke = "Smoke profile: not a result." if self.parameters.profile == "smoke" else ""
+        all_real = "disk" in data and set(data["disk"]) == {"real"}
+        disks = f"The disk is emulated: {'; or '.join(sorted(self._disks))}." if self._disks and not all_real else ""
         target = self._output and self._output / "figures" / name
-        style.finish_figure(
-            " ".join(filter(None, (hardware, smoke, note))), target, data if name == self.parameters.figure else None
-        )
+        caption = " ".join(filter(None, (hardware, disks, smoke, note)))
+        style.finish_figure(caption, target, data if name == self.parameters.figure else None)
 
     def save(self, name: str, text: str) -> None:
         """Keep a text file beside the findings."""
@@ -160,9 +200,35 @@ class Study:
 
     def finish(self) -> pd.DataFrame:
         """Mark the run as finished, unless failed trials are still to be measured again, and return the findings."""
+        self._watch.check()
         if self._measurer:
             self._measurer.finish()
-        return findings.for_display(self._findings.rows)
+        return findings.for_display(self._conclusions.rows)
+
+    @property
+    def _folder(self) -> Path:
+        return self._measurer.journal.folder if self._measurer else self._stored
+
+    @property
+    def _output(self) -> Path | None:
+        return self._measurer.journal.folder if self._measurer else self._apart
+
+    def _withdraw(self, sources: Sequence[str]) -> None:
+        if count := self._conclusions.withdraw(sources):
+            progress.note(f"  Findings that rested on them are withdrawn: {count}. Run the cells below to judge anew.")
+        if sources:
+            self._store_findings()
+
+    def _store_findings(self) -> None:
+        if self._measurer and self._manifest["concluded"]:
+            adds, lacks = self._conclusions.compared_with(self._folder)
+            if not adds:
+                return
+            if lacks:
+                self._measurer.journal.protect()
+        if self._output:
+            self._output.mkdir(parents=True, exist_ok=True)
+            store.write_table(self._output, "findings", findings.table(self._conclusions.rows))
 
     def _stored_manifest(self) -> dict[str, Any]:
         manifest = store.read_manifest(self._folder)
@@ -174,3 +240,15 @@ class Study:
         return LabError(
             f"The run in {paths.shown(self._folder)} has no {what}, so it cannot be replayed. Use mode=run."
         )
+
+
+def _for_an_analysis(folder: Path) -> Path:
+    if (folder / "manifest.json").exists():
+        raise LabError(f"{folder} holds a run, whose findings are never overwritten. Choose a new run_dir.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise LabError(f"Cannot use {folder} as the run folder: {error.strerror}. Choose another.") from None
+    progress.note(f"This analysis is stored in {paths.portable(folder)}")
+    progress.send(folder=str(folder))
+    return folder

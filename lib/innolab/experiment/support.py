@@ -20,23 +20,26 @@ TOOLS: dict[str, Callable[[], str | None]] = {
 
 def obstacle(setup: Setup) -> str | None:
     """Why the arm must be left out, or None. The engine is installed if it is not yet."""
-    if setup.existing:
+    server, load = setup.server, setup.load
+    if server.existing:
         return None
-    if reason := engines.missing(setup.engine) or machine.speculation_refused(setup.speculation):
+    if reason := engines.missing(server.engine) or machine.speculation_refused(server.speculation):
         return reason
-    if setup.transport == "tls" and setup.driver != "pymysql":
+    if load.transport == "tls" and load.driver != "pymysql":
         return "only the pymysql driver speaks TLS"
-    if setup.build and (reason := setup.build.missing()):
+    if server.build and (reason := server.build.missing()):
         return reason
-    if not {*setup.server_cpus, *setup.client_cpus} <= os.sched_getaffinity(0):
+    if server.disk and (reason := binaries.missing("disk")):
+        return f"the disk cannot be emulated: {reason}"
+    if not {*server.server_cpus, *load.client_cpus} <= os.sched_getaffinity(0):
         return "this machine does not have the CPUs asked for"
-    engine = engines.resolve(setup.engine)
-    needs = [*setup.needs, *(["sysbench"] if setup.driver == "sysbench" else [])]
-    needs += {"socket": [], "tcp": ["tcp"], "tls": ["tcp", "tls"]}[setup.transport]
+    engine = engines.resolve(server.engine)
+    needs = [*load.needs, *(["sysbench"] if load.driver == "sysbench" else [])]
+    needs += {"socket": [], "tcp": ["tcp"], "tls": ["tcp", "tls"]}[load.transport]
     reasons = (TOOLS[need]() if need in TOOLS else dialect.lacks(engine, need) for need in needs)
     if reason := next(filter(None, reasons), None):
         return reason
-    dialect.translate(engine, setup.settings)  # a mistyped setting is an error, before any server starts
+    dialect.translate(engine, server.settings)  # a mistyped setting is an error, before any server starts
     return None
 
 

@@ -4,9 +4,11 @@ import os
 import re
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 from innolab.errors import LabError, TrialFailed
 from innolab.processes import SPECULATION, Placement
@@ -43,8 +45,9 @@ def thread_statuses(pid: int, *names: str) -> list[dict[str, str]]:
 def confirm(pid: int, placement: Placement, what: str) -> int:
     """Check that every thread runs where and how it was asked to, and return how many there are."""
     threads = [int(name) for name in os.listdir(f"/proc/{pid}/task")]
-    if placement.preload and Path(placement.preload).resolve().name not in Path(f"/proc/{pid}/maps").read_text():
-        raise LabError(f"The {what} did not load {placement.preload}. Check that it suits this binary.")
+    for library in filter(None, placement.preload.split(":")):
+      if Path(library).resolve().name not in Path(f"/proc/{pid}/maps").read_text():
+        raise LabError(f"The {what} did not load {library}. Check that it suits this binary.")
     for thread in threads if placement.cpus else ():
         try:
             allowed = os.sched_getaffinity(thread)
@@ -60,3 +63,38 @@ def confirm(pid: int, placement: Placement, what: str) -> int:
             ):
                 raise LabError(f"A thread of the {what} has {line} {state!r}, which is not {placement.speculation!r}.")
     return len(threads)
+
+
+def move(pids: Iterable[int], cpus: Iterable[int]) -> None:
+    """Put every thread of the processes on these CPUs."""
+    for pid in pids:
+        with suppress(FileNotFoundError):  # whoever reads its replies reports its death
+            for thread in os.listdir(f"/proc/{pid}/task"):
+                with suppress(ProcessLookupError):
+                    os.sched_setaffinity(int(thread), cpus)
+
+
+class Neighbours:
+    """What else has had the CPUs since this was made: the hypervisor, and whatever this process did not start."""
+
+    def __init__(self) -> None:
+        self._start = self._read()
+
+    def shares(self) -> dict[str, float]:
+        capacity, unused, stolen, ours = self._read() - self._start
+        other = capacity - unused - stolen - ours
+        return {
+            name: round(float(np.clip(100 * seconds / capacity, 0, 100)), 1)
+            for name, seconds in (("steal_pct", stolen), ("other_cpu_pct", other))
+        }
+
+    @staticmethod
+    def _read() -> np.ndarray:
+        """In CPU seconds. Idle time is exact where busy time is sampled, and interrupts mostly serve the load."""
+        ours, cpus = sum(os.times()[:4]), os.sched_getaffinity(0)
+        for child in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                ours += sum(child.cpu_times()[:4])
+        lines = [line.split() for line in Path("/proc/stat").read_text().splitlines()]
+        ticks = np.sum([list(map(int, line[4:9])) for line in lines if line[0] in {f"cpu{n}" for n in cpus}], axis=0)
+        return np.array([time.monotonic() * len(cpus), ticks[:4].sum() / _TICKS, ticks[4] / _TICKS, ours])

@@ -57,3 +57,12 @@ def split() -> tuple[tuple[int, ...], tuple[int, ...]]:
         return (int(layout["cpu"].iloc[0]),), (int(layout["cpu"].iloc[-1]),)
     client = layout["core"].isin(cores[-max(1, len(cores) // 4) :])
     return tuple(layout["cpu"][~client].tolist()), tuple(layout["cpu"][client].tolist())
+
+
+def shares(count: int) -> list[tuple[int, ...]]:
+    """That many equal sets of whole cores, or none if there are too few."""
+    layout = read(machine.allowed_cpus())
+    cores = layout["core"].unique()
+    each = len(cores) // count
+    parts = [cores[number * each : (number + 1) * each] for number in range(count)] if each else []
+    return [tuple(layout["cpu"][layout["core"].isin(part)].tolist()) for part in parts]

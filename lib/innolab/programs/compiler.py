@@ -11,7 +11,9 @@ FLAGS = ["-O2", "-std=gnu11", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror"]
 _PROGRAMS = {
     "driver": ["driver.c", "program.c", "reply.c", "io_epoll.c", "io_uring.c"],
     "microbench": ["microbench.c"],
+    "disk": ["disk.c"],
 }
+_LIBRARIES = {"disk"}
 
 
 def command() -> list[str] | None:
@@ -26,7 +28,8 @@ def build(program: str, target: Path) -> str | None:
     if not (compiler := command()):
         return "no C compiler was found (Debian: apt install gcc)"
     sources = [str(SOURCES / name) for name in _PROGRAMS[program]]
+    flags = [*FLAGS, *(["-shared", "-fPIC"] if program in _LIBRARIES else [])]
     done = subprocess.run(
-        [*compiler, *FLAGS, "-o", str(target), *sources, "-lm", "-pthread"], capture_output=True, text=True
+        [*compiler, *flags, "-o", str(target), *sources, "-lm", "-pthread"], capture_output=True, text=True
     )
     return f"{compiler[0]} failed: {done.stderr.strip()[-400:]}" if done.returncode else None

@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,8 @@ import pandas as pd
 
 from innolab import paths
 from innolab.errors import LabError
-from innolab.results.run import COLUMNS, Run
+from innolab.results.run import Run
+from innolab.results.schema import COLUMNS
 
 FORMAT_VERSION = 1
 _FORMULA = r"^(?='*(?:[=@\t\r]|[+-](?![\d.]+(?:[eE][+-]?\d+)?$)))"  # text that a spreadsheet would evaluate
@@ -79,6 +80,14 @@ def add_trials(folder: Path, tables: Mapping[str, pd.DataFrame]) -> None:
             write_table(folder, name, merged)
 
 
+def supersede(folder: Path, experiments: Collection[str]) -> int:
+    """Mark the experiments' trials, which keeps them out of every analysis. Returns how many there were."""
+    trials = _read_table(folder / "trials.csv", dtype=str)
+    marked = trials["experiment"].isin(experiments) & (trials["status"] != "superseded")
+    write_table(folder, "trials", trials.assign(status=trials["status"].mask(marked, "superseded")))
+    return int(marked.sum())
+
+
 def drop_orphans(folder: Path) -> None:
     """Remove the rows of a trial that was cut off before it reached trials.csv."""
     tables = {path.stem: _read_table(path, dtype=str) for path in folder.glob("*.csv")}
@@ -103,17 +112,18 @@ def read_manifest(folder: Path) -> dict[str, Any]:
 
 def read_run(folder: str | Path) -> Run:
     """Open a run folder, measured or imported."""
-    folder = Path(folder).expanduser()
+    folder = paths.locate(folder)
     manifest = read_manifest(folder)
     tables = {name: pd.DataFrame(columns=columns) for name, columns in COLUMNS.items()}
+    text = dict.fromkeys(manifest.get("text_columns", []), str)
     for path in folder.glob("*.csv"):
-        table = tables[path.stem] = _read_table(path)
+        table = tables[path.stem] = _read_table(path, text if path.stem == "trials" else None)
         if missing := [column for column in COLUMNS.get(path.stem, []) if column not in table]:
             raise LabError(f"{path} lacks the column {missing[0]}. Restore the file as innolab wrote it.")
     return Run(tables, manifest)
 
 
-def _read_table(path: Path, dtype: type | None = None) -> pd.DataFrame:
+def _read_table(path: Path, dtype: Any = None) -> pd.DataFrame:
     try:
         table = pd.read_csv(path, dtype=dtype, keep_default_na=False, na_values=[""], low_memory=False)
     except (OSError, ValueError) as error:

@@ -67,6 +67,10 @@ GAUGES = frozenset(
 )
 
 
+_FROM_THE_DISK = ("disk_reads", "disk_read_bytes", "disk_writes", "disk_write_bytes", "disk_busy_s")
+TOTALS = [name for name in dict.fromkeys([*_STATUS, *_MONITOR, *_FROM_THE_DISK]) if name not in GAUGES]
+
+
 def from_status(status: Mapping[str, str]) -> dict[str, float]:
     """Metrics from the rows of SHOW GLOBAL STATUS. What the engine lacks is left out, never zero."""
     found = {

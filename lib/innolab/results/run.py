@@ -6,22 +6,14 @@ from typing import Any
 
 import pandas as pd
 
-# The columns that every run folder has. Factors and further measurements are added beside them.
-COLUMNS = {
-    "trials": [
-        *("trial_id", "experiment", "repeat", "status", "engine", "driver", "threads", "duration_s", "tps", "qps"),
-        *("errors", "p50_ms", "p95_ms", "p99_ms", "max_ms", "client_cpu_us", "server_cpu_us"),
-    ],
-    "intervals": ["trial_id", "t_s", "phase", "tps", "qps"],
-    "metrics": ["trial_id", "t_s", "metric", "value"],
-    "latency": ["trial_id", "upper_ms", "count"],
-    "findings": ["figure_id", "claim", "article_value", "measured", "ci_low", "ci_high", "verdict", "reason"],
-}
+from innolab.results import schema
+from innolab.results.schema import COLUMNS as COLUMNS
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """The tables of a run, or of one experiment in it. Failed trials appear in `failed` and nowhere else."""
+    """The tables of a run, or of one experiment in it. Failed trials appear in `failed` and nowhere else,
+    and superseded ones in `superseded`."""
 
     _tables: Mapping[str, pd.DataFrame] = field(repr=False)
     manifest: Mapping[str, Any] = field(repr=False)
@@ -34,6 +26,11 @@ class Run:
     @property
     def failed(self) -> pd.DataFrame:
         return self._with_status("failed")
+
+    @property
+    def superseded(self) -> pd.DataFrame:
+        """Trials of an experiment that was changed and measured again."""
+        return self._with_status("superseded")
 
     @property
     def intervals(self) -> pd.DataFrame:
@@ -53,7 +50,9 @@ class Run:
 
     def table(self, name: str) -> pd.DataFrame:
         """The table NAME.csv, with each row's repeat and factors joined on. It is empty where there is none."""
-        table = self._tables.get(name, pd.DataFrame(columns=COLUMNS.get(name, ["trial_id"])))
+        table = self._tables.get(name, schema.empty(name))
+        if table.empty and name in schema.KNOWN:
+            table = schema.empty(name, table.columns)
         if "trial_id" not in table:
             return table.copy()
         trials = self.trials
@@ -66,22 +65,19 @@ class Run:
     def experiment(self, name: str) -> "Run":
         """The part of the run that one call of `Study.measure` made."""
         trials = self._tables["trials"]
-        trials = trials[trials["experiment"] == name]
+        trials = trials[(trials["experiment"] == name) & (trials["status"] != "superseded")]
         plans = self.manifest.get("experiments", {})
         own = plans.get(name, {}).get("factors", [])
-        foreign = {factor for plan in plans.values() for factor in plan["factors"]} - {*own, *COLUMNS["trials"]}
+        foreign = {factor for plan in plans.values() for factor in plan["factors"]} - {*own, *schema.COLUMNS["trials"]}
         trials = trials.drop(columns=[c for c in trials if c in foreign and trials[c].isna().all()])
-        if trials.empty and name in plans:  # every arm was left out, and the analysis still expects their columns
-            trials = trials.reindex(
-                columns=list(dict.fromkeys([*trials, *own, "transport", "limit", "series", "version"]))
-            )
         # Other experiments leave empty cells in a factor's column, which turns its integers into floats.
-        whole = [
-            c for c in (*own, "threads") if c in trials and trials[c].dtype == float and (trials[c] % 1 == 0).all()
-        ]
-        trials = trials.astype(dict.fromkeys(whole, int)).infer_objects()
+        floats = [c for c in (*own, "threads") if c in trials and trials[c].dtype == float]
+        trials = trials.astype({c: int for c in floats if (trials[c] % 1 == 0).all()}).infer_objects()
         return replace(self, _tables={**self._tables, "trials": trials})
 
     def _with_status(self, status: str) -> pd.DataFrame:
         trials = self._tables["trials"]
-        return trials[trials["status"] == status].reset_index(drop=True)
+        if len(chosen := trials[trials["status"] == status]):
+            return chosen.reset_index(drop=True)
+        plans = self.manifest.get("experiments", {}).values()
+        return schema.empty("trials", [*trials, *(factor for plan in plans for factor in plan["factors"])])

@@ -18,7 +18,7 @@ def sample(server: Instance) -> dict[str, float]:
         metrics |= from_monitor(row[-1])  # it wins, since MySQL 5.5's status counts flushed pages twice
     metrics = (dialect.checkpoint_limits(server.engine, server.variables) or _reported_limits(server)) | metrics
     if server.datadir:
-        metrics |= disk.counters(server.datadir)
+        metrics |= server.disk_counters()
         with suppress(FileNotFoundError):  # a table was dropped as we looked
             metrics["data_size_bytes"] = sum(file.stat().st_size for file in server.datadir.glob("*/*.ibd"))
     return metrics

@@ -1,10 +1,11 @@
 """Every difference between engines that a study has to care about. Studies use MySQL 8.4's names."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from innolab import sizes
 from innolab.errors import LabError, did_you_mean
+from innolab.servers.connection import Connection
 from innolab.servers.engines import Engine
 
 Settings = dict[str, Any]
@@ -18,6 +19,8 @@ _FEATURES = {
     "tcp": ((5, 5, 24), (5, 5, 23)),  # before these, a wrong password could log in (CVE-2012-2122)
     "recreates_redo": ((5, 0), (999,)),  # starts without redo files after a clean stop
 }
+# Later versions that lack it all the same: from the first of a pair, and up to the second.
+_ALSO_LACKING = {("tcp", flavor): [((5, 6), (5, 6, 6))] for flavor in ("mysql", "percona")}
 _WHY_LACKING = {"tcp": "is kept off TCP, because it may accept a wrong password (CVE-2012-2122)"}
 
 # Settings that only some engines have. The others go without them, and the manifest says so.
@@ -80,12 +83,14 @@ _NOT_READ_BACK = {"innodb_monitor_enable", "open_files_limit", "sql_mode", "opti
 
 # Settings that are fixed when a data directory is made.
 AT_INITIALIZE = {"innodb_page_size", "lower_case_table_names", "character_set_server", "collation_server"}
+OLDER_REDO = ("innodb_log_file_size", "innodb_log_files_in_group")
 REDO_FILES = ("ib_logfile*", "#innodb_redo/*")
 
 
 def lacks(engine: Engine, need: str) -> str | None:
     """Why the engine cannot offer a feature or a setting, or None if it can."""
-    if engine.since(*_FEATURES[need]) if need in _FEATURES else need in engine.options:
+    relapsed = any(first <= engine.version < fixed for first, fixed in _ALSO_LACKING.get((need, engine.flavor), ()))
+    if (engine.since(*_FEATURES[need]) if need in _FEATURES else need in engine.options) and not relapsed:
         return None
     return f"{engine.name} {_WHY_LACKING.get(need, f'lacks {need}')}"
 
@@ -118,6 +123,20 @@ def arguments(native: Mapping[str, Any]) -> list[str]:
     ]
 
 
+def in_force(connection: Connection, scope: str = "GLOBAL") -> dict[str, str]:
+    """The server's variables. From 8.0.30 only its status has the redo capacity, which older options can set too."""
+    variables = dict(connection.rows(f"SHOW {scope} VARIABLES"))
+    for _, capacity in connection.rows("SHOW GLOBAL STATUS LIKE 'Innodb_redo_log_capacity_resized'"):
+        variables["innodb_redo_log_capacity"] = capacity
+    return variables
+
+
+def ignored(engine: Engine, names: Collection[str]) -> dict[str, str]:
+    """Those of the settings that another of them makes the engine ignore, each with that other."""
+    winner = "innodb_redo_log_capacity"
+    return dict.fromkeys(set(OLDER_REDO) & set(names), winner) if winner in names and winner in engine.options else {}
+
+
 def effective(native: Mapping[str, Any], variables: Mapping[str, str]) -> dict[str, str]:
     """What the running server says of each setting that it shows."""
     names = {name: name if name in variables else _VARIABLE_ALIASES.get(name, "") for name in native}
@@ -138,6 +157,12 @@ def mismatches(native: Mapping[str, Any], variables: Mapping[str, str]) -> list[
         for name, got in effective(native, variables).items()
         if native[name] is not None and not agrees(name, normal(native[name]), normal(got))
     ]
+
+
+def differs(name: str, asked: Any, variables: Mapping[str, str]) -> bool:
+    """Whether the server runs with another value than was asked, even if only by rounding."""
+    shown = effective({name: asked}, variables)
+    return name in shown and name not in _NOT_READ_BACK and normal(shown[name]) != normal(asked)
 
 
 def checkpoint_limits(engine: Engine, variables: Mapping[str, str]) -> dict[str, float]:

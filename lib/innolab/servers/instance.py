@@ -7,6 +7,8 @@ from typing import Any
 from innolab.errors import LabError
 from innolab.servers.address import Address
 from innolab.servers.connection import Connection
+from innolab.host import disk as real_disk
+from innolab.servers.emulated_disk import Device
 from innolab.servers.engines import Engine
 
 DATABASE = "lab"
@@ -21,6 +23,7 @@ class Instance(ABC):
     control: Connection
     variables: dict[str, str]  # as they were once it had started
     datadir: Path | None = None
+    disk: Device | None = None  # emulated
     session_sql: tuple[str, ...] = ()  # settings that each connection of the load must make for itself
     pid: int | None = None  # None where it runs elsewhere
 
@@ -31,6 +34,10 @@ class Instance(ABC):
     @abstractmethod
     def address(self, transport: str) -> Address:
         """Where load connects."""
+
+    def disk_counters(self) -> dict[str, float]:
+        """Of the device that holds its files, as far as that can be seen."""
+        return self.disk.counters() if self.disk else real_disk.counters(self.datadir) if self.datadir else {}
 
     def facts(self) -> dict[str, Any]:
         """What the manifest records."""

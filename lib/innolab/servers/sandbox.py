@@ -17,7 +17,7 @@ from typing import Any
 from innolab import processes, sizes
 from innolab.errors import LabError, TrialFailed
 from innolab.processes import Placement
-from innolab.servers import dialect, tls
+from innolab.servers import dialect, emulated_disk, tls
 from innolab.servers.address import Address
 from innolab.servers.connection import Connection, SqlError
 from innolab.servers.engines import Engine
@@ -33,6 +33,7 @@ ALWAYS_RECORDED = (
         "innodb_doublewrite",
     ),
     *("innodb_flush_method", "innodb_io_capacity", "innodb_io_capacity_max", "innodb_adaptive_hash_index", "log_bin"),
+    "innodb_redo_log_capacity",
     *("innodb_max_dirty_pages_pct", "performance_schema", "character_set_server", "transaction_isolation"),
 )
 
@@ -47,10 +48,14 @@ class Sandbox(Instance):
         transports: Collection[str] = (),
         placement: Placement | None = None,
         strict: bool = True,
+        disk: emulated_disk.Disk | None = None,
     ) -> None:
         """`folder` comes from workspace.private_folder(), and holds the data directory in `data`."""
         self.engine, self.folder, self.datadir = engine, folder, folder / "data"
         self._placement, self._strict = placement or Placement(), strict
+        if disk:
+            self.disk = emulated_disk.Device(disk, folder)
+            self._placement, settings = self.disk.attached(self._placement), {**settings, **emulated_disk.SETTINGS}
         self._network = sorted(set(transports) - {"socket"})
         self._root = Address("root", socket=str((folder / "run").resolve() / "s"))
         self._password = secrets.token_hex(16)
@@ -105,7 +110,7 @@ class Sandbox(Instance):
             if not (attempts_left and "Address already in use" in self._log()):  # someone took the port meanwhile
                 raise WontStart(f"{self.engine.name} would not start. {self._telling_lines()}")
             self.launch()
-        self.variables = dict(self.control.rows("SHOW GLOBAL VARIABLES"))
+        self.variables = dialect.in_force(self.control)
         self.control.rows(f"CREATE DATABASE IF NOT EXISTS {DATABASE}")
         self.control.rows(f"USE {DATABASE}")
         needed = {name: self._room[name] for name in ("max_connections",) if name not in self._asked}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -29,7 +30,7 @@ class Baseline:
     @property
     def options(self) -> dict[str, Any]:
         """The keywords with which Study.measure runs the arms that `arm` makes."""
-        return {**self._options, "settings": self._settings_for, "strict": False}
+        return {**self._options, "settings": self._settings_for, "strict": False, "read_back": self._reader}
 
     def arm(self, wanted: Mapping[str, Any] | str) -> dict[str, Any]:
         """An arm with a factor for each wanted setting. `wanted` can also be the `changes` of an earlier arm.
@@ -42,20 +43,38 @@ class Baseline:
         if lacking:
             raise LabError(f"{self._engine.name} has no setting {lacking[0]}.")
         native.pop("server_id", None)
-        changes = {
+        for name, winner in dialect.ignored(self._engine, {*self._settings, *native}).items():
+            if name in native:
+                raise LabError(f"{self._engine.name} ignores {name} when {winner} is set. Make {winner} the knob.")
+        changes = self._differing(native)
+        for name, value in changes.items():
+            self._check(name, value)
+        before = [*changes, *(["innodb_redo_log_capacity"] if set(dialect.OLDER_REDO) & set(changes) else [])]
+        return {
+            "changes": _lines(changes),
+            "was": "; ".join(_line(n, _text(n, self._variables[n])) for n in before if n in self._variables),
+            "risk": _risks(changes),
+            **factors,
+        }
+
+    def _differing(self, native: Mapping[str, Any]) -> dict[str, str]:
+        return {
             name: _text(name, value)
             for name, value in sorted(native.items())
             if dialect.normal(value) != dialect.normal(self._variables.get(name))
         }
-        for name, value in changes.items():
-            self._check(name, value)
-        risks = {name: vetting.risk(name, value) for name, value in changes.items()}
-        return {
-            "changes": "; ".join(_line(*change) for change in changes.items()) or _NO_CHANGE,
-            "was": "; ".join(_line(n, _text(n, self._variables[n])) for n in changes if n in self._variables),
-            "risk": "; ".join(f"{name}: {risk}" for name, risk in risks.items() if risk),
-            **factors,
-        }
+
+    def _reader(self, arm: Mapping[str, Any]) -> Callable[[Mapping[str, str]], dict[str, str]]:
+        return partial(self._as_run, arm["changes"])
+
+    def _as_run(self, changes: str, variables: Mapping[str, str]) -> dict[str, str]:
+        """`in_force` is `changes` with the values that the server really took, and durability is judged by those."""
+        asked = _parsed(changes)
+        shown = dialect.effective(asked, variables)
+        taken = self._differing(
+            {name: shown[name] if dialect.differs(name, asked[name], variables) else asked[name] for name in asked}
+        )
+        return {"in_force": _lines(taken), "risk": _risks(taken)}
 
     def _settings_for(self, arm: Mapping[str, Any]) -> dict[str, Any]:
         settings = dict(self._settings)
@@ -81,6 +100,14 @@ def _text(name: str, value: Any) -> str:
     if text.isdigit() and int(text) and name.endswith(("_size", "_log_capacity")):
         return next((f"{int(text) >> n}{unit}" for unit, n in (("G", 30), ("M", 20)) if int(text) % 2**n == 0), text)
     return text
+
+
+def _lines(changes: Mapping[str, str]) -> str:
+    return "; ".join(_line(*change) for change in changes.items()) or _NO_CHANGE
+
+
+def _risks(changes: Mapping[str, str]) -> str:
+    return "; ".join(f"{name}: {risk}" for name, value in changes.items() if (risk := vetting.risk(name, value)))
 
 
 def _line(name: str, value: str) -> str:

@@ -96,7 +96,7 @@ class _Borrowed(Instance):
         self._at, self.engine, self.control, self._asked = at, at.engine, book.session, {**shared, **own}
         self.session_sql = tuple(ledger.assignment("SESSION", name, value) for name, value in own.items())
         with self.connect() as session:
-            self.variables = dict(session.rows("SHOW SESSION VARIABLES"))
+            self.variables = dialect.in_force(session, "SESSION")
 
     def connect(self) -> Connection:
         with ExitStack() as on_error:
@@ -120,7 +120,7 @@ def existing_server(address: str, set_global: bool = False) -> Baseline:
     at = url.address(address)
     try:
         with ledger.claimed(at) as book:
-            variables = book.variables()
+            variables = dialect.in_force(book.session)
             rows = [("server", *row) for row in _limits(book, at, set_global)]
     except (TrialFailed, SqlError) as error:
         remedy = "Check the URL, ?ssl=true if the server wants TLS, and the password in MYSQL_PWD or the option file."

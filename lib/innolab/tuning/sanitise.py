@@ -69,6 +69,9 @@ def sanitise(source: str | Path, engine: Engine) -> list[Line]:
             if earlier := last.get(line.name):
                 earlier.action, earlier.why = "overridden", f"by {line.origin.file.name}:{line.origin.line}"
             last[line.name] = line
+    for name, winner in dialect.ignored(engine, last).items():
+        line = last.pop(name)
+        line.action, line.why = "overridden", f"{engine.name} ignores it when {winner} is set"
     _shrink(last, engine)
     return lines
 
@@ -87,7 +90,8 @@ def _groups(engine: Engine) -> list[str]:
     series = engine.series.partition("-")[2]
     programs = ["mysqld", "mariadb", "mariadbd"] if engine.flavor == "mariadb" else ["mysqld"]
     shared = ["server", "client-server", "galera"] if engine.flavor == "mariadb" else ["server"]
-    return [*shared, *programs, *(f"{program}-{series}" for program in programs)]
+    versions = [series, str(engine.version[0])] if engine.since((999,), (12,)) else [series]
+    return [*shared, *programs, *(f"{program}-{version}" for program in programs for version in versions)]
 
 
 def _judge(entry: Option | Include, engine: Engine) -> Line:

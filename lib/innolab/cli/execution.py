@@ -1,0 +1,113 @@
+"""Execute a notebook with papermill, relay its progress, and say what went wrong."""
+
+import logging
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import nbformat
+import papermill
+from papermill.clientwrap import PapermillNotebookClient
+from papermill.engines import Engine, papermill_engines
+
+from innolab import paths, progress
+from innolab.cli import report
+from innolab.errors import LabError
+from innolab.experiment.surroundings import OUTPUT
+
+
+def execute(notebook: nbformat.NotebookNode, values: Mapping[str, Any], output: Path) -> Path:
+    """Returns the folder with the results: the run folder or, for a replay, `output`."""
+    logging.getLogger("papermill").setLevel(logging.ERROR)
+    logging.getLogger("traitlets").setLevel(logging.CRITICAL)
+    papermill_engines.register("innolab", _Relaying)
+    heard = {"folder": str(output)}
+    with tempfile.TemporaryDirectory(prefix="innolab-") as scratch:
+        source, result = Path(scratch, "source.ipynb"), Path(scratch, "result.ipynb")
+        nbformat.write(notebook, source)
+        options = {"kernel_name": "python3", "progress_bar": False, "request_save_on_cell_execute": False}
+        try:
+            with _stderr_to(Path(scratch, "kernel.log")):
+                executed = papermill.execute_notebook(source, result, dict(values), "innolab", heard=heard, **options)
+        except papermill.PapermillExecutionError as error:
+            raise _explained(error, nbformat.read(result, as_version=4), Path(heard["folder"])) from None
+        except RuntimeError as error:  # nbclient's DeadKernelError is one
+            raise LabError(
+                f"The notebook's kernel died ({error}). Finished trials are kept: the same command resumes the run."
+            ) from None
+        finally:
+            _show({"status": ""})
+    # papermill swallows Ctrl-C, and returns the notebook as far as it got
+    if any(cell.metadata.papermill.status != "completed" for cell in executed.cells):
+        raise KeyboardInterrupt
+    report.write(executed, Path(heard["folder"]))
+    return Path(heard["folder"])
+
+
+class _Client(PapermillNotebookClient):
+    heard: dict[str, str]  # the latest event of each kind
+
+    def papermill_execute_cells(self) -> None:
+        self.kc.execute(f"{OUTPUT} = {self.heard['folder']!r}", silent=True)
+        super().papermill_execute_cells()
+
+    def process_message(self, message: dict[str, Any], *arguments: Any) -> Any:
+        if event := message["content"].get("data", {}).get(progress.EVENT):
+            self.heard.update(event)
+            _show(event)
+        return super().process_message(message, *arguments)
+
+
+class _Relaying(Engine):
+    @classmethod
+    def execute_managed_notebook(cls, nb_man: Any, kernel_name: str, heard: dict[str, str], **_: Any) -> Any:
+        client = _Client(nb_man, kernel_name=kernel_name, timeout=None, shutdown_kernel="immediate")
+        client.heard = heard
+        return client.execute()
+
+
+def _explained(error: papermill.PapermillExecutionError, notebook: nbformat.NotebookNode, folder: Path) -> LabError:
+    text = re.sub(r"\x1b\[[\d;]*m", "", "\n".join(error.traceback))
+    if text.startswith("LabError: "):
+        return LabError(error.evalue)
+    # The innermost frame that is in one of the notebook's own cells.
+    frames = re.findall(r"^ *Cell In\[(\d+)\], line (\d+)", text, re.MULTILINE) or [(str(error.exec_count), "")]
+    count, number = frames[-1]
+    cells = [cell.source for cell in notebook.cells if str(cell.get("execution_count")) == count]
+    line = f"\n    {cells[0].splitlines()[int(number) - 1].strip()}" if cells and number else ""
+    kept = report.keep(notebook, folder)
+    return LabError(
+        f"The notebook failed in cell [{count}]{f', line {number},' if number else ''} with {error.ename}: "
+        f"{error.evalue}{line}\nThe notebook as far as it ran, with the traceback, is {paths.shown(kept)}"
+    )
+
+
+@contextmanager
+def _stderr_to(log: Path) -> Iterator[None]:
+    """The kernel inherits our standard error, and chatters on it."""
+    saved = os.dup(2)
+    with log.open("wb") as file:
+        os.dup2(file.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
+def _show(event: Mapping[str, str]) -> None:
+    if sys.stdout.isatty():
+        width = shutil.get_terminal_size().columns - 1
+        print(
+            "\r\033[K" + (event["note"] + "\n" if "note" in event else event.get("status", "")[:width]),
+            end="",
+            flush=True,
+        )
+    elif text := event.get("note") or event.get("status"):
+        print(text, flush=True)
