@@ -9,6 +9,9 @@ from innolab.processes import Placement
 from innolab.servers.address import Address
 from innolab.workloads.script import Script
 
+RETRIED = (1020, 1205, 1213)  # MariaDB's snapshot conflict, a lock wait timeout and a deadlock
+TICK_NS = 100_000_000
+
 
 @dataclass(frozen=True)
 class Job:
@@ -32,28 +35,36 @@ class Slice:
 
     seconds: float = 0
     transactions: int = 0
-    queries: int = 0
+    queries: int = 0  # the statements of completed transactions, without their failed attempts
     retries: int = 0
     backlog: int = 0  # transactions that were due at a fixed rate and never started
     max_ms: float = 0
     total_ms: float = 0
+    slowest_ms: float = 0  # the longest single statement, whether or not it succeeded; sysbench cannot tell
+    slowest: str = ""  # that statement's script and line
     latency: Counter[float] = field(default_factory=Counter)  # by the bucket's upper edge in ms
     errors: Counter[str] = field(default_factory=Counter)  # by the server's error code
     scripts: Counter[str] = field(default_factory=Counter)
-    ticks: list[tuple[int, int]] = field(default_factory=list)  # transactions and queries in each whole second
+    failed: Counter[str] = field(default_factory=Counter)  # transactions abandoned after an error, by script
+    ticks: list[tuple[int, int]] = field(default_factory=list)  # transactions and their queries, by when they ended
+    tick_s: float = TICK_NS / 1e9  # the step of the ticks, of which only whole ones are kept
 
     def add(self, other: "Slice") -> None:
         for name in ("seconds", "transactions", "queries", "retries", "backlog", "total_ms"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
         self.max_ms = max(self.max_ms, other.max_ms)
+        if other.slowest_ms > self.slowest_ms:
+            self.slowest_ms, self.slowest = other.slowest_ms, other.slowest
         self.latency.update(other.latency)
         self.errors.update(other.errors)
         self.scripts.update(other.scripts)
+        self.failed.update(other.failed)
 
 
 class Driver(Protocol):
     pids: list[int]
     io: str | None
+    prepared: bool  # whether any statement really runs as a prepared one
 
     def start(self, seconds: float, edge: Callable[[], None]) -> None:
         """Begin a slice. `edge` is called as the load begins and again as it ends, to read CPU clocks."""

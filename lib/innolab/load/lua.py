@@ -25,18 +25,20 @@ local function random_zipfian(a, b, s)
 end
 local function integer(value) return string.format("%d", value) end
 function thread_init() con = sysbench.sql.driver():connect() end
-function sysbench.hooks.before_restart_event() con:query("ROLLBACK") end
 """
 
-# Each thread says when its load ended and then waits, so that disconnecting is not charged to the queries.
+# Each thread says when its load ended and how often it completed each translated script. Then it waits, so that
+# disconnecting is not charged to the queries.
 _ENDING = f"""
 local connect = thread_init
 function thread_init() connect() for _, sql in ipairs(session) do con:query(sql) end end
+function sysbench.hooks.before_restart_event() con:query("ROLLBACK") end
 ffi.cdef "int clock_gettime(int, long *); int usleep(unsigned); long write(int, const char *, size_t);"
 function thread_done()
   local now = ffi.new("long[2]")
   ffi.C.clock_gettime(1, now)
-  local line = string.format("{FINISHED} %.6f\\n", tonumber(now[0]) + tonumber(now[1]) / 1e9)
+  local seconds = tonumber(now[0]) + tonumber(now[1]) / 1e9
+  local line = string.format("{FINISHED} %.6f %s\\n", seconds, table.concat(completed or {{}}, " "))
   ffi.C.write(1, line, #line)
   ffi.C.usleep(50000 + 100 * sysbench.opt.threads)
 end
@@ -50,9 +52,10 @@ def source(job: Job) -> str:
 
 def _translation(scripts: tuple[Script, ...]) -> Iterator[str]:
     yield _HELPERS
+    yield f"completed = {{{'0, ' * len(scripts)}}}"
     yield "function event()\nlocal v = {client_id = sysbench.tid}"
     yield f"local draw = random(1, {sum(script.weight for script in scripts)})"
-    for script in scripts:
+    for number, script in enumerate(scripts, 1):
         yield f"draw = draw - {script.weight}\nif draw <= 0 then"
         for step in script.steps:
             if not isinstance(step, Assignment):
@@ -61,7 +64,7 @@ def _translation(scripts: tuple[Script, ...]) -> Iterator[str]:
                 yield f"v[{_quoted(step.name)}] = {_expression(step.expression)}"
             else:
                 yield f"v[{_quoted(step.name)}] = sysbench.rand.string({_quoted(step.template)})"
-        yield "return\nend"
+        yield f"completed[{number}] = completed[{number}] + 1\nreturn\nend"
     yield "end"
 
 

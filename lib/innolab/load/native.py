@@ -3,7 +3,7 @@
 import random
 from collections.abc import Iterator
 
-from innolab.load.interface import Job
+from innolab.load.interface import RETRIED, TICK_NS, Job
 from innolab.load.workers import Workers
 from innolab.programs.binaries import binary
 from innolab.workloads.expression import Expression
@@ -18,14 +18,16 @@ _Token = int | str
 
 
 def open_driver(job: Job) -> Workers:
-    return Workers(job, _launch)
+    preparable = any(statement.variants() for script in job.scripts for statement in script.statements())
+    return Workers(job, _launch, prepared=job.prepared and preparable)
 
 
 def _launch(workers: Workers, clients: range) -> None:
     job = workers.job
     gap_ps = round(1e12 * job.threads / len(clients) / job.rate) if job.rate else 0
     batch = max(1, min(32, job.queued // job.processes))
-    tokens: list[_Token] = [job.io == "io_uring", batch, gap_ps, *_Encoder(job).program(), len(clients)]
+    tokens: list[_Token] = [job.io == "io_uring", batch, gap_ps, TICK_NS, len(RETRIED), *RETRIED]
+    tokens += [*_Encoder(job).program(), len(clients)]
     with job.address.sockets([job.session] * len(clients)) as sockets:  # the worker gets its own copy of each
         fds = [socket.fileno() for socket in sockets]
         for client, fd in zip(clients, fds, strict=True):

@@ -8,7 +8,7 @@ from innolab.load.workers import Workers
 
 
 def open_driver(job: Job) -> Workers:
-    return Workers(job, _launch)
+    return Workers(job, _launch, prepared=False)
 
 
 def _launch(workers: Workers, clients: range) -> None:

@@ -7,16 +7,15 @@ import random
 import sys
 import threading
 from collections import Counter
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, wait
 from time import monotonic_ns, sleep
 
 import pymysql
 
 from innolab.errors import LabError
-from innolab.load.interface import Job
+from innolab.load.interface import RETRIED, TICK_NS, Job
 
 SECOND = 10**9
-RETRIED = (1205, 1213)  # lock wait timeout, deadlock
 
 
 class Tally:
@@ -31,7 +30,10 @@ class Tally:
             (self.start + round(i * SECOND / rate) for i in range(round(length_ns * rate / SECOND))) if rate else None
         )
         self.totals = dict.fromkeys(("transactions", "queries", "retries", "max_ns", "total_ns"), 0)
-        self.counts: dict[str, Counter[int]] = {name: Counter() for name in ("buckets", "errors", "scripts")}
+        self.counts: dict[str, Counter[int]] = {
+            name: Counter() for name in ("buckets", "errors", "scripts", "failed", "tick_transactions", "tick_queries")
+        }
+        self.slowest = {"slowest_ns": 0, "slowest_script": 0, "slowest_statement": 0}
 
     def next_start(self) -> int | None:
         """When the next transaction counts as started: now in a closed loop, else when it is due."""
@@ -44,16 +46,28 @@ class Tally:
             sleep((due - now) / SECOND)
         return due
 
-    def record(self, script: int, queries: int, errors: list[int], latency_ns: int | None) -> None:
+    def time_statement(self, script: int, statement: int, took_ns: int) -> None:
+        if took_ns > self.slowest["slowest_ns"]:  # seldom, so most statements take no lock
+            with self.lock:
+                if took_ns > self.slowest["slowest_ns"]:
+                    self.slowest = {"slowest_ns": took_ns, "slowest_script": script, "slowest_statement": statement}
+
+    def record(self, script: int, queries: int, errors: list[int], started: int, completed: bool) -> None:
+        now = monotonic_ns()
+        latency_ns, tick = now - started, (now - self.start) // TICK_NS
         with self.lock:
-            self.totals["queries"] += queries
             self.totals["retries"] += sum(code in RETRIED for code in errors)
             self.counts["errors"].update(errors)
-            if latency_ns is not None:
+            if not completed:
+                self.counts["failed"][script] += 1
+            else:
                 octave = (latency_ns | 32).bit_length() - 1
                 self.counts["buckets"][octave * 32 + (latency_ns >> (octave - 5) & 31)] += 1
                 self.counts["scripts"][script] += 1
+                self.counts["tick_transactions"][tick] += 1
+                self.counts["tick_queries"][tick] += queries
                 self.totals["transactions"] += 1
+                self.totals["queries"] += queries
                 self.totals["total_ns"] += latency_ns
                 self.totals["max_ns"] = max(self.totals["max_ns"], latency_ns)
 
@@ -69,44 +83,36 @@ class Client:
         while (started := tally.next_start()) is not None:
             (index,) = self.random.choices(range(len(self.scripts)), self.weights)
             statements = [sql for _, sql in self.scripts[index].render(self.random, self.client_id)]
-            self.queries = 0
             errors = []
-            while code := self.attempt(statements):
+            while code := self.attempt(tally, index, statements):
                 errors.append(code)
                 if code not in RETRIED:
                     break
-            tally.record(index, self.queries, errors, None if code else monotonic_ns() - started)
+            tally.record(index, len(statements), errors, started, completed=not code)
 
-    def attempt(self, statements: list[str]) -> int | None:
+    def attempt(self, tally: Tally, script: int, statements: list[str]) -> int | None:
         """Run one transaction. After an SQL error, roll it back and return the error's code."""
         try:
-            for sql in statements:
-                self.queries += 1
-                self.cursor.execute(sql)
-                while self.cursor.nextset():
-                    pass
+            for number, sql in enumerate(statements):
+                sent = monotonic_ns()
+                try:
+                    self.cursor.execute(sql)
+                    while self.cursor.nextset():
+                        pass
+                finally:
+                    tally.time_statement(script, number, monotonic_ns() - sent)
         except pymysql.DatabaseError as error:
-            self.queries += 1
             self.cursor.execute("ROLLBACK")  # raises in turn if the connection is gone
             return int(error.args[0])
         return None
 
 
 def run_slice(pool: ThreadPoolExecutor, clients: list[Client], tally: Tally) -> None:
-    running: set[Future[None]] = {pool.submit(client.run, tally) for client in clients}
-    tick = tally.start + SECOND
-    while running or monotonic_ns() < tally.deadline:
-        if running:
-            finished, running = wait(running, max(0, tick - monotonic_ns()) / SECOND, "FIRST_EXCEPTION")
-            for future in finished:
-                future.result()
-        else:
-            sleep(max(0, min(tick, tally.deadline) - monotonic_ns()) / SECOND)
-        while tick <= monotonic_ns():
-            print("tick", tally.totals["transactions"], tally.totals["queries"], flush=True)
-            tick += SECOND
+    for future in wait([pool.submit(client.run, tally) for client in clients], return_when="FIRST_EXCEPTION").done:
+        future.result()
+    sleep(max(0, tally.deadline - monotonic_ns()) / SECOND)
     ending = {"elapsed_ns": monotonic_ns() - tally.start, "backlog": sum(1 for _ in tally.arrivals or ())}
-    print("done", json.dumps(tally.totals | tally.counts | ending), flush=True)
+    print("done", json.dumps(tally.totals | tally.counts | tally.slowest | ending), flush=True)
 
 
 def main() -> None:

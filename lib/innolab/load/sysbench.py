@@ -1,4 +1,9 @@
-"""sysbench as a driver. It cannot pause, so each slice is a new process and lasts whole seconds."""
+"""sysbench as a driver. It cannot pause, so each slice is a new process and lasts whole seconds.
+
+Its own count of queries includes failed attempts, so queries are counted from the scripts that completed. It reports
+only transactions for each second, so a tick's queries assume the slice's mix. It times no single statement, draws a
+retried transaction afresh, and stops at any error that is not retried.
+"""
 
 import re
 import shutil
@@ -12,7 +17,7 @@ from subprocess import PIPE, STDOUT, Popen
 from innolab import processes
 from innolab.errors import TrialFailed
 from innolab.load import lua
-from innolab.load.interface import Job, Slice
+from innolab.load.interface import RETRIED, Job, Slice
 
 
 class Sysbench:
@@ -20,6 +25,7 @@ class Sysbench:
 
     def __init__(self, job: Job) -> None:
         self.job = job
+        self.prepared = job.prepared and bool(job.sysbench)  # a translated script is sent as text
         self.pids: list[int] = []
         self._process: Popen[bytes] | None = None
         self._output = processes.Lines()
@@ -29,6 +35,7 @@ class Sysbench:
         self._seconds, self._edge = max(1, round(seconds)), edge
         self._log: list[str] = []
         self._finished_at: list[float] = []
+        self._completed: Counter[str] = Counter()
         self._slices += 1
         # The options go in a private file, because a password on the command line is visible to every user.
         with tempfile.TemporaryDirectory(prefix="innolab-") as folder:
@@ -52,7 +59,9 @@ class Sysbench:
             if (line := item[1]) is None:
                 return self._result()
             if line.startswith(lua.FINISHED):
-                self._finished_at.append(float(line.split()[1]))
+                _, at, *counts = line.split()
+                self._finished_at.append(float(at))
+                self._completed.update({s.name: int(n) for s, n in zip(self.job.scripts, counts, strict=False)})
                 if len(self._finished_at) == self.job.threads:
                     self._edge()
             else:
@@ -75,6 +84,7 @@ class Sysbench:
             **where,
             **{"mysql-user": address.user, "mysql-db": address.database, "db-driver": "mysql"},
             **({"mysql-password": address.password} if address.password else {}),
+            "mysql-ignore-errors": ",".join(map(str, RETRIED)),
             "db-ps-mode": "auto" if job.prepared else "disable",
             **{"threads": job.threads, "time": self._seconds, "rate": round(job.rate or 0)},
             **{"rand-type": "uniform", "rand-seed": (job.seed + self._slices) % 2**31 or 1},
@@ -92,18 +102,23 @@ class Sysbench:
         latency: Counter[float] = Counter()
         for upper_ms, count in re.findall(r"^ *([\d.]+) \|\** +(\d+)$", log, re.MULTILINE):
             latency[float(upper_ms)] += int(count)
-        seconds = re.findall(r"^\[ \d+s \] thds: \d+ tps: ([\d.]+) qps: ([\d.]+)", log, re.MULTILINE)
-        transactions = int(said["transactions"])
+        seconds = re.findall(r"^\[ \d+s \] thds: \d+ tps: ([\d.]+)", log, re.MULTILINE)
+        transactions, retries = int(said["transactions"]), int(said["ignored errors"])
+        completed = Counter({self.job.scripts[0].name: transactions}) if self.job.sysbench else +self._completed
+        queries = sum(completed[script.name] * len(script.statements()) for script in self.job.scripts)
+        rates = [round(float(tps)) for tps in seconds[: self._seconds]]
         return Slice(
             seconds=self._seconds + max(self._finished_at) - min(self._finished_at),
             transactions=transactions,
-            queries=int(said["queries"]),
+            queries=queries,
+            retries=retries,
             max_ms=said["max"],
             total_ms=sum(upper_ms * count for upper_ms, count in latency.items()),
             latency=latency,
-            errors=+Counter({"ignored_by_sysbench": int(said["ignored errors"])}),
-            scripts=Counter({self.job.scripts[0].name: transactions} if len(self.job.scripts) == 1 else {}),
-            ticks=[(round(float(tps)), round(float(qps))) for tps, qps in seconds[: self._seconds]],
+            errors=+Counter({"ignored_by_sysbench": retries}),
+            scripts=completed,
+            ticks=[(rate, round(rate * queries / max(1, transactions))) for rate in rates],
+            tick_s=1.0,
         )
 
     def _failure(self) -> TrialFailed:

@@ -2,10 +2,11 @@
 
 A worker reads the length of each slice in nanoseconds, and prints these lines:
 
-    ready IO                      its connections are set up
-    tick TRANSACTIONS QUERIES     the slice's totals so far, at each whole second
-    done JSON                     the slice is over
-    fatal MESSAGE                 it cannot go on
+    ready IO         its connections are set up
+    done JSON        the slice is over
+    fatal MESSAGE    it cannot go on
+
+It prints nothing during a slice, so that the controlling process can sleep.
 """
 
 import json
@@ -13,17 +14,16 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from subprocess import PIPE, STDOUT, Popen
-
-import numpy as np
+from typing import Any
 
 from innolab import processes
 from innolab.errors import TrialFailed
-from innolab.load.interface import Job, Slice
+from innolab.load.interface import TICK_NS, Job, Slice
 
 
 class Workers:
-    def __init__(self, job: Job, launch: Callable[["Workers", range], None]) -> None:
-        self.job = job
+    def __init__(self, job: Job, launch: Callable[["Workers", range], None], prepared: bool) -> None:
+        self.job, self.prepared = job, prepared
         self.pids: list[int] = []
         self.io: str | None = None
         self._workers: list[Popen[bytes]] = []
@@ -36,7 +36,7 @@ class Workers:
             for _ in self._workers:
                 if not (line := self._next_line(deadline)):
                     raise TrialFailed("the server did not answer while the driver was connecting")
-                self.io = line[2] or None
+                self.io = line[1] or None
         except BaseException:
             self.close()
             raise
@@ -50,30 +50,28 @@ class Workers:
 
     def start(self, seconds: float, edge: Callable[[], None]) -> None:
         self._edge = edge
-        self._ticks: dict[int, list[list[int]]] = {pid: [[0, 0]] for pid in self.pids}
-        self._parts: list[Slice] = []
+        self._reports: list[dict[str, Any]] = []
         edge()
         for worker in self._workers:
-            self._tell(worker, b"%d\n" % (seconds * 1e9))
+            self._tell(worker, b"%d\n" % round(seconds * 1e9))
 
     def wait(self, timeout: float) -> Slice | None:
         deadline = time.monotonic() + timeout
-        while len(self._parts) < len(self._workers):
+        while len(self._reports) < len(self._workers):
             if not (line := self._next_line(deadline)):
                 return None
-            pid, kind, rest = line
-            if kind == "tick":
-                self._ticks[pid].append([int(number) for number in rest.split()])
-            else:
-                self._parts.append(self._decode(rest))
+            self._reports.append(json.loads(line[1]))
         self._edge()
         whole = Slice()
-        for part in self._parts:
-            whole.add(part)
-        whole.seconds = max(part.seconds for part in self._parts)
-        common = min(map(len, self._ticks.values()))
-        totals = np.sum([ticks[:common] for ticks in self._ticks.values()], axis=0)
-        whole.ticks = [(int(transactions), int(queries)) for transactions, queries in np.diff(totals, axis=0)]
+        transactions: Counter[str] = Counter()
+        queries: Counter[str] = Counter()
+        for done in self._reports:
+            whole.add(self._decode(done))
+            transactions.update(done["tick_transactions"])
+            queries.update(done["tick_queries"])
+        elapsed_ns = max(done["elapsed_ns"] for done in self._reports)
+        whole.seconds = elapsed_ns / 1e9
+        whole.ticks = [(transactions[tick], queries[tick]) for tick in map(str, range(elapsed_ns // TICK_NS))]
         return whole
 
     def close(self) -> None:
@@ -89,29 +87,38 @@ class Workers:
         except BrokenPipeError:
             pass  # its last words are read next
 
-    def _next_line(self, deadline: float) -> tuple[int, str, str] | None:
+    def _next_line(self, deadline: float) -> tuple[str, str] | None:
         while item := self._output.next(deadline):
-            pid, line = item
-            if line is None:
+            if (line := item[1]) is None:
                 raise TrialFailed("the load driver died")
             kind, _, rest = line.partition(" ")
             if kind == "fatal":
                 raise TrialFailed(rest)
-            if kind in ("ready", "tick", "done"):
-                return pid, kind, rest
+            if kind in ("ready", "done"):
+                return kind, rest
         return None
 
-    def _decode(self, text: str) -> Slice:
-        done = json.loads(text)
+    def _decode(self, done: dict[str, Any]) -> Slice:
         return Slice(
-            seconds=done["elapsed_ns"] / 1e9,
             **{name: done[name] for name in ("transactions", "queries", "retries", "backlog")},
             max_ms=done["max_ns"] / 1e6,
             total_ms=done["total_ns"] / 1e6,
             latency=Counter({_upper_ms(int(bucket)): count for bucket, count in done["buckets"].items()}),
             errors=Counter(done["errors"]),
-            scripts=Counter({self.job.scripts[int(index)].name: count for index, count in done["scripts"].items()}),
+            scripts=self._by_name(done["scripts"]),
+            failed=self._by_name(done["failed"]),
+            slowest_ms=done["slowest_ns"] / 1e6,
+            slowest=self._statement_name(done["slowest_script"], done["slowest_statement"])
+            if done["slowest_ns"]
+            else "",
         )
+
+    def _by_name(self, counts: dict[str, int]) -> Counter[str]:
+        return Counter({self.job.scripts[int(index)].name: count for index, count in counts.items()})
+
+    def _statement_name(self, script_index: int, statement_index: int) -> str:
+        script = self.job.scripts[script_index]
+        return f"{script.name}, line {script.statements()[statement_index].line}"
 
 
 def _upper_ms(bucket: int) -> float:

@@ -63,10 +63,11 @@ class Script:
     steps: tuple[Assignment | Statement, ...]
     weight: int = 1
 
+    def statements(self) -> list[Statement]:
+        return [step for step in self.steps if isinstance(step, Statement)]
+
     def only_reads(self) -> bool:
-        texts = [
-            "".join(p for p in step.parts if isinstance(p, str)) for step in self.steps if isinstance(step, Statement)
-        ]
+        texts = ["".join(p for p in statement.parts if isinstance(p, str)) for statement in self.statements()]
         return all(_READ.match(text) and not _LOCKING.search(text) for text in texts)
 
     def render(self, random: Random, client_id: int = 0) -> Iterator[tuple[Statement, str]]:

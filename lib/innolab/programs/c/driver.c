@@ -10,25 +10,34 @@
 #include "program.h"
 #include "reply.h"
 
-enum { SECOND = 1000000000, BUCKETS = 64 * 32, LOCK_WAIT_TIMEOUT = 1205, DEADLOCK = 1213 };
+enum { SECOND = 1000000000, BUCKETS = 64 * 32, CODES = 1 << 16 };
 
 static struct connection {
     enum { IDLE, PREPARING, RUNNING, ABANDONING, RETRYING } state; /* the last two await the reply to ROLLBACK */
     struct cursor cursor;
     struct reply reply;
-    int64_t started;
+    int64_t started, sent; /* when the transaction began or was due, and when its statement went out */
+    int answered;          /* the statements of this attempt that have succeeded */
     uint8_t *packet;
 } *connections;
 
 static struct tally {
-    int64_t transactions, queries, errors, retries, max_ns, total_ns;
-    int64_t buckets[BUCKETS], by_code[1 << 16];
+    int64_t transactions, queries, errors, retries, max_ns, total_ns, slowest_ns;
+    int slowest_script, slowest_statement;
+    int64_t buckets[BUCKETS], by_code[CODES];
 } tally;
+
+/* What completed in each step of the slice. The arrays grow, because a statement can outlast the slice. */
+static struct {
+    int64_t step_ns, *transactions, *queries;
+    int room;
+} ticks;
 
 static const struct io *io;
 static struct program program;
 static int batch, count, idle_count, *idle;
-static int64_t *by_script, gap_ps, deadline; /* gap_ps: time between arrivals, or 0 for a closed loop */
+static bool retried[CODES];
+static int64_t *by_script, *failed, gap_ps, start, deadline; /* gap_ps: time between arrivals, or 0 for a closed loop */
 
 static int64_t now(void) {
     struct timespec time;
@@ -46,17 +55,37 @@ static void rest(struct connection *c) {
     idle[idle_count++] = (int)(c - connections);
 }
 
-static void begin(struct connection *c, int64_t started) {
+static void begin(struct connection *c, int64_t started, int64_t time) {
     c->state = RUNNING;
     c->started = started;
+    c->sent = time;
+    c->answered = 0;
     program_choose(&c->cursor);
     send_packet(c, program_next(&c->cursor, c->packet));
 }
 
-static void record(const struct connection *c, int64_t latency) {
+static int64_t *grown(int64_t *counts, int size, int room) {
+    int64_t *larger = allocate((size_t)room, sizeof *larger);
+    if (size) memcpy(larger, counts, (size_t)size * sizeof *larger);
+    free(counts);
+    return larger;
+}
+
+static void record(const struct connection *c, int64_t time) {
+    int64_t latency = time - c->started;
+    int tick = (int)((time - start) / ticks.step_ns);
+    if (tick >= ticks.room) {
+        int room = 2 * tick + 16;
+        ticks.transactions = grown(ticks.transactions, ticks.room, room);
+        ticks.queries = grown(ticks.queries, ticks.room, room);
+        ticks.room = room;
+    }
+    ticks.transactions[tick]++;
+    ticks.queries[tick] += c->answered;
     int octave = 63 - __builtin_clzll((uint64_t)latency | 32); /* 32 buckets to each doubling */
     tally.buckets[octave * 32 + (latency >> (octave - 5) & 31)]++;
     tally.transactions++;
+    tally.queries += c->answered;
     tally.total_ns += latency;
     if (latency > tally.max_ns) tally.max_ns = latency;
     by_script[c->cursor.script]++;
@@ -72,7 +101,8 @@ static void on_error(struct connection *c) {
     if (c->state != RUNNING) die("the server refused %s with error %d", c->state == PREPARING ? "to prepare a statement" : "ROLLBACK", code);
     tally.errors++;
     tally.by_code[code]++;
-    c->state = code == DEADLOCK || code == LOCK_WAIT_TIMEOUT ? RETRYING : ABANDONING;
+    c->state = retried[code] ? RETRYING : ABANDONING;
+    if (c->state == ABANDONING) failed[c->cursor.script]++;
     send_packet(c, command_packet(c->packet, COM_QUERY, (struct text){8, "ROLLBACK"}));
 }
 
@@ -81,7 +111,13 @@ static void deliver(int index, const uint8_t *data, size_t size) {
     enum reply_result result = c->state == IDLE ? REPLY_GARBAGE : reply_feed(&c->reply, data, size);
     if (result == REPLY_MORE) return;
     if (result == REPLY_GARBAGE) die("the server sent something that is no reply to the statement");
-    tally.queries++;
+    int64_t time = now();
+    if (c->state == RUNNING && time - c->sent > tally.slowest_ns) {
+        tally.slowest_ns = time - c->sent;
+        tally.slowest_script = c->cursor.script;
+        tally.slowest_statement = c->answered;
+    }
+    c->sent = time;
     if (result == REPLY_ERROR) {
         on_error(c);
         return;
@@ -91,7 +127,9 @@ static void deliver(int index, const uint8_t *data, size_t size) {
         prepare_next(c);
         return;
     }
+    c->answered++;
     if (c->state == RETRYING) {
+        c->answered = 0;
         tally.retries++;
         program_retry(&c->cursor);
         c->state = RUNNING;
@@ -100,9 +138,8 @@ static void deliver(int index, const uint8_t *data, size_t size) {
         send_packet(c, size);
         return;
     }
-    int64_t time = now();
-    if (c->state == RUNNING) record(c, time - c->started);
-    if (!gap_ps && time < deadline) begin(c, time);
+    if (c->state == RUNNING) record(c, time);
+    if (!gap_ps && time < deadline) begin(c, time, time);
     else rest(c);
 }
 
@@ -118,24 +155,32 @@ static void report(int64_t elapsed, int64_t backlog) {
     printf("done {\"elapsed_ns\":%" PRId64 ",\"transactions\":%" PRId64 ",\"queries\":%" PRId64 ",\"retries\":%" PRId64
            ",\"backlog\":%" PRId64 ",\"max_ns\":%" PRId64 ",\"total_ns\":%" PRId64,
            elapsed, tally.transactions, tally.queries, tally.retries, backlog, tally.max_ns, tally.total_ns);
+    printf(",\"slowest_ns\":%" PRId64 ",\"slowest_script\":%d,\"slowest_statement\":%d", tally.slowest_ns,
+           tally.slowest_script, tally.slowest_statement);
     print_counts("buckets", tally.buckets, BUCKETS);
-    print_counts("errors", tally.by_code, tally.errors ? 1 << 16 : 0);
+    print_counts("errors", tally.by_code, tally.errors ? CODES : 0);
     print_counts("scripts", by_script, program.scripts);
+    print_counts("failed", failed, program.scripts);
+    print_counts("tick_transactions", ticks.transactions, ticks.room);
+    print_counts("tick_queries", ticks.queries, ticks.room);
     puts("}");
 }
 
 static void run_slice(int64_t length) {
     memset(&tally, 0, tally.errors ? sizeof tally : offsetof(struct tally, by_code));
     memset(by_script, 0, (size_t)program.scripts * sizeof *by_script);
-    int64_t start = now(), time = start, tick = start + SECOND, arrived = 0;
+    memset(failed, 0, (size_t)program.scripts * sizeof *failed);
+    ticks.room = 0;
+    start = now();
+    int64_t time = start, arrived = 0;
     int64_t arrivals = gap_ps ? (length * 1000 + gap_ps - 1) / gap_ps : 0;
     deadline = start + length;
     /* Late arrivals are still served, or a stall at the end would vanish from the percentiles; but not for ever. */
     int64_t give_up = deadline + (length < 5ll * SECOND ? length : 5ll * SECOND);
 
-    while (!gap_ps && idle_count) begin(connections + idle[--idle_count], start);
+    while (!gap_ps && idle_count) begin(connections + idle[--idle_count], start, now());
     for (;; time = now()) {
-        for (; tick <= time; tick += SECOND) printf("tick %" PRId64 " %" PRId64 "\n", tally.transactions, tally.queries);
+        int64_t tick = time + ticks.step_ns - (time - start) % ticks.step_ns; /* an unfilled batch waits no longer */
         int64_t wake = time < deadline && deadline < tick ? deadline : tick;
         while (arrived < arrivals && idle_count && time < give_up) {
             int64_t due = start + arrived * gap_ps / 1000;
@@ -143,7 +188,7 @@ static void run_slice(int64_t length) {
                 if (due < wake) wake = due;
                 break;
             }
-            begin(connections + idle[--idle_count], due); /* timed from when it was due, so the queue counts */
+            begin(connections + idle[--idle_count], due, time); /* timed from when it was due, so the queue counts */
             arrived++;
         }
         if (idle_count == count && time >= deadline) break;
@@ -158,6 +203,8 @@ int main(void) {
     bool try_uring = read_number();
     batch = (int)read_number();
     gap_ps = read_number();
+    ticks.step_ns = read_number();
+    for (int64_t codes = read_number(); codes--;) retried[(uint16_t)read_number()] = true;
     /* Do not preempt the server for each reply: let replies pile up and handle them together, at half the cost.
      * A fixed rate has appointments to keep, so it stays as it is. */
     if (!gap_ps) sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
@@ -167,6 +214,7 @@ int main(void) {
     connections = allocate((size_t)count, sizeof *connections);
     idle = allocate((size_t)count, sizeof *idle);
     by_script = allocate((size_t)program.scripts, sizeof *by_script);
+    failed = allocate((size_t)program.scripts, sizeof *failed);
     for (int i = 0; i < count; i++) {
         struct cursor *cursor = &connections[i].cursor;
         fds[i] = (int)read_number();
