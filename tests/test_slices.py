@@ -3,13 +3,17 @@
 from collections import Counter
 from contextlib import closing, contextmanager
 
+import psutil
 import pytest
+from pymysql.converters import escape_string
 
 from helpers import SMALL, require
 from innolab.load import sysbench
 from innolab.load.drivers import DRIVERS
 from innolab.load.interface import RETRIED, Job, Slice
 from innolab.servers import engines, snapshots
+from innolab.servers.address import Address
+from innolab.servers.instance import DATABASE
 from innolab.workloads import catalog, script
 
 WORKERS = ["native", "pymysql"]
@@ -113,3 +117,29 @@ def test_added_slices_keep_the_slower_statement_and_all_failures():
     for ms, name in [(2, "a, line 1"), (5, "b, line 2"), (3, "a, line 3")]:
         whole.add(Slice(slowest_ms=ms, slowest=name, failed=Counter(a=1)))
     assert (whole.slowest_ms, whole.slowest, whole.failed) == (5, "b, line 2", {"a": 3})
+
+
+def test_steps_with_one_text_keep_their_own_parameter_types(server):
+    server.control.rows("CREATE TABLE kv (id INT AUTO_INCREMENT PRIMARY KEY, v VARCHAR(40))")
+    insert = "INSERT INTO kv (v) VALUES (:x);\n"
+    number, text = f"\\set x random(1, 9)\n{insert}", f"\\set x random_string(12)\n{insert}"
+    with opened(server, "native", {"one": number + text, "other": text + number}) as load:
+        done = one_slice(load)
+    found = server.control.rows("SELECT SUM(v RLIKE '^[1-9]$'), SUM(v RLIKE '^[a-z]{12}$'), COUNT(*) FROM kv")
+    assert found == [(done.transactions, done.transactions, done.queries)] and not done.errors
+
+
+@pytest.mark.parametrize("password", ["a,b c", " #'both\" kinds=\\\n", "pässwörd", "x" * 256, ""], ids=range(5))
+def test_sysbench_logs_in_with_any_password(server, password, tmp_path, monkeypatch):
+    monkeypatch.setenv("MYSQL_PWD", "that of another server")
+    account = "'odd, name'@'localhost'"
+    server.control.rows(f"DROP USER IF EXISTS {account}")
+    server.control.rows(f"CREATE USER {account} IDENTIFIED BY '{escape_string(password)}'")
+    server.control.rows(f"GRANT SELECT ON {DATABASE}.* TO {account}")
+    (socket := tmp_path / "a, b").symlink_to(server.address("socket").socket)
+    address = Address("odd, name", password, socket=str(socket), database=DATABASE)
+    with opened(server, "sysbench", {"one": "SELECT 1;"}, address) as load:
+        load.start(1, lambda: None)
+        command = " ".join(psutil.Process(load.pids[0]).cmdline())
+        assert load.wait(120).transactions > 0
+    assert not password or password not in command

@@ -43,7 +43,7 @@ class _Encoder:
         self.job = job
         self.slots = {"client_id": 0}
         self.prepared: list[str] = []
-        self.first_variant: dict[tuple[str, ...], int] = {}
+        self.first_variant: dict[tuple[tuple[str, ...], tuple[bool, ...]], int] = {}
 
     def program(self) -> list[_Token]:
         body: list[_Token] = []
@@ -68,10 +68,12 @@ class _Encoder:
     def statement(self, statement: Statement) -> Iterator[_Token]:
         parts = list(statement.parts)
         if self.job.prepared and (variants := statement.variants()):
-            if variants not in self.first_variant:
-                self.first_variant[variants] = len(self.prepared)
+            # The server is told a prepared statement's parameter types once, so only steps with the same can share it.
+            key = variants, tuple(parameter.template is None for parameter in statement.parameters())
+            if key not in self.first_variant:
+                self.first_variant[key] = len(self.prepared)
                 self.prepared += variants
-            first, selector = self.first_variant[variants], statement.selector()
+            first, selector = self.first_variant[key], statement.selector()
             parts = list(statement.parameters())
             yield from (
                 (_EXECUTE, self.slot(selector.name), first - selector.values[0]) if selector else (_EXECUTE, -1, first)

@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from subprocess import PIPE, STDOUT, Popen
 
@@ -18,6 +19,8 @@ from innolab import processes
 from innolab.errors import TrialFailed
 from innolab.load import lua
 from innolab.load.interface import RETRIED, Job, Slice
+
+_SOCKET = "socket"
 
 
 class Sysbench:
@@ -37,13 +40,17 @@ class Sysbench:
         self._finished_at: list[float] = []
         self._completed: Counter[str] = Counter()
         self._slices += 1
-        # The options go in a private file, because a password on the command line is visible to every user.
+        # Every user can see a command line, and sysbench's option file cannot hold every password.
+        address, placement = self.job.address, self.job.placement
+        placement = replace(placement, environment=(*placement.environment, ("MYSQL_PWD", address.password)))
         with tempfile.TemporaryDirectory(prefix="innolab-") as folder:
-            script, config = Path(folder, "workload.lua"), Path(folder, "options")
+            script = Path(folder, "workload.lua")
             script.write_text(lua.source(self.job), encoding="utf-8")
-            config.write_text("[general]\n" + "".join(f"{k}={v}\n" for k, v in self._options().items()))
-            command = ["sysbench", f"--config-file={config}", str(script), *self.job.sysbench[1:], "run"]
-            self._process = processes.spawn(command, self.job.placement, stdout=PIPE, stderr=STDOUT)
+            if address.socket:  # sysbench would split the socket's own path at a comma
+                Path(folder, _SOCKET).symlink_to(Path(address.socket).absolute())
+            options = [f"--{name}={value}" for name, value in self._options().items()]
+            command = ["sysbench", *options, str(script), *self.job.sysbench[1:], "run"]
+            self._process = processes.spawn(command, placement, stdout=PIPE, stderr=STDOUT, cwd=folder)
             self.pids = [self._process.pid]
             self._output.follow(self._process)
             deadline = time.monotonic() + processes.patience() + self.job.threads / 20
@@ -76,14 +83,11 @@ class Sysbench:
     def _options(self) -> dict[str, object]:
         job, address = self.job, self.job.address
         where = (
-            {"mysql-socket": address.socket}
-            if address.socket
-            else {"mysql-host": address.host, "mysql-port": address.port}
+            {"mysql-socket": _SOCKET} if address.socket else {"mysql-host": address.host, "mysql-port": address.port}
         )
         return {
             **where,
             **{"mysql-user": address.user, "mysql-db": address.database, "db-driver": "mysql"},
-            **({"mysql-password": address.password} if address.password else {}),
             "mysql-ignore-errors": ",".join(map(str, RETRIED)),
             "db-ps-mode": "auto" if job.prepared else "disable",
             **{"threads": job.threads, "time": self._seconds, "rate": round(job.rate or 0)},
