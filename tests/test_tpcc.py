@@ -3,6 +3,8 @@ import math
 import pytest
 
 import innolab as lab
+from helpers import require
+from innolab.servers import engines
 
 # Clause 3.3.2 of the specification. Each query counts the warehouses or districts that break its condition.
 VIOLATIONS = [
@@ -76,3 +78,19 @@ def test_consistent_after_loading_and_after_a_concurrent_run(study, engine):
     assert trial.payments == done["payment"] and near(trial.remote_payments, trial.payments, 0.15)
     assert trial.delivered == 10 * done["delivery"] and trial.remote_lines > 0
     assert trial.tpmc == pytest.approx(60 * done["new_order"] / trial.duration_s, rel=1e-4)
+
+
+@pytest.mark.parametrize("engine", engines.NAMED)
+def test_every_transaction_runs_on_every_engine(study, engine):
+    require(engines.missing(engine))
+
+    def draws(server):
+        yield
+        pairs = server.sql("SELECT draw(i_id, 1, 4) AS a, draw(i_id, 2, 4) AS b FROM item LIMIT 4000").value_counts()
+        even = len(pairs) == 16 and all(near(found, 4000, 1 / 16) for found in pairs)
+        return {"trials": {"violations": sum(violations(server)), "independent": even}}
+
+    # Each script runs once before the load, and an error there ends the run.
+    options = {"workload": "tpcc", "data": lab.tpcc(1), "threads": 2, "seconds": 0.5, "warmup_s": 0.05, "repeats": 1}
+    trial = study.measure("run", [{"engine": engine}], probes=[draws], **options).trials.iloc[0]
+    assert trial.tps > 0 and trial.errors == trial.retries and trial.violations == 0 and trial.independent

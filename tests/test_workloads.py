@@ -1,3 +1,5 @@
+import hashlib
+import re
 from contextlib import suppress
 from random import Random
 
@@ -7,7 +9,7 @@ from hypothesis import strategies as st
 
 import innolab as lab
 from helpers import BRIEF
-from innolab.workloads import catalog, script
+from innolab.workloads import catalog, datasets, script, tpcc
 
 SCRIPT = """-- it's a comment; :not_a_variable
 \\set id random(7, 7)
@@ -88,3 +90,19 @@ def test_the_servers_error_comes_with_file_and_line_before_measuring(study, tmp_
     with pytest.raises(lab.LabError, match="mine.sql, line 3: .*1054: Unknown column 'nope'"):
         study.measure("load", [{}], workload=path, **BRIEF)
     assert study.run.trials.empty and study.run.failed.empty
+
+
+@pytest.mark.parametrize(
+    ("data", "version", "pinned"),
+    [
+        (lab.sbtest(2, 1500), datasets._SBTEST_VERSION, (1, "952fda1eb8bf7aec")),
+        (lab.tpcc(1), tpcc._VERSION, (2, "9f65ddec9d9fa526")),
+    ],
+    ids=["sbtest", "tpcc"],
+)
+def test_other_rows_need_another_version(data, version, pinned):
+    digest = hashlib.sha256()
+    for part in data.parts:
+        for _, sql in part():
+            digest.update(" ".join(re.sub(r"/\*[^!+].*?\*/", " ", sql, flags=re.DOTALL).split()).encode() + b";")
+    assert (version, digest.hexdigest()[:16]) == pinned, "cached copies are stale: raise the version, then pin both"

@@ -12,7 +12,7 @@ from innolab.workloads.datasets import Dataset, Part, fingerprint, inserts
 
 MIX = {"new_order": 45, "payment": 43, "order_status": 4, "delivery": 4, "stock_level": 4}
 
-_VERSION = 1  # raise it whenever the rows or procedures change; a test holds it to their digest
+_VERSION = 2  # raise it whenever the rows or procedures change; a test holds it to their digest
 _SQL = [Path(__file__).with_name(name) for name in ("tpcc_schema.sql", "tpcc_procedures.sql")]
 _ITEMS, _DISTRICTS, _CUSTOMERS, _DELIVERED = 100_000, 10, 3000, 2100
 _SYLLABLES = ("BAR", "OUGHT", "ABLE", "PRI", "PRES", "ESE", "ANTI", "CALLY", "ATION", "EING")

@@ -5,8 +5,9 @@ SET NAMES latin1;
 DELIMITER //
 
 -- A number in 0 .. size - 1 that depends only on the order's seed and on n, so that a retry orders the same items.
+-- CRC32 is the one hash that every engine has. It is linear, so a second round hashes the first one's decimal digits.
 CREATE FUNCTION draw(seed BIGINT, n INT, size INT) RETURNS INT DETERMINISTIC NO SQL
-RETURN CONV(LEFT(MD5(CONCAT(seed, ':', n)), 12), 16, 10) % size //
+RETURN CRC32(CONCAT(CRC32(CONCAT(seed, ':', n)), ':', seed)) % size //
 
 -- The customer in the middle of those with the last name that a number in 0 .. 999 spells.
 CREATE PROCEDURE customer_by_name(w INT, d INT, number INT, OUT c INT)
