@@ -2,12 +2,14 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 
 import pandas as pd
+import psutil
 import pytest
 
 import innolab as lab
-from helpers import INNOLAB, innolab, leftovers, wait_until, write_study
+from helpers import BRIEF, INNOLAB, innolab, leftovers, wait_until, write_study
 from innolab import paths
 from innolab.servers.sandbox import free_port
 
@@ -25,15 +27,18 @@ def cluster(tmp_path, marked):
         wait_until(lambda: "Registered to" in log.read_text() or "Scheduler at" in log.read_text())
         return started[-1]
 
-    def worker(**environment):
+    def worker(nanny="--no-nanny", **environment):
         lock = str(tmp_path / f"host-{len(started)}.lock")
         return dask(
-            "worker", address, "--host", "127.0.0.1", "--nthreads", "1", "--no-nanny", INNOLAB_LOCK=lock, **environment
+            "worker", address, "--host", "127.0.0.1", "--nthreads", "1", nanny, INNOLAB_LOCK=lock, **environment
         )
 
     dask("scheduler", "--host", "127.0.0.1", "--port", address.rpartition(":")[2])
     yield address, worker
     for process in started:
+        for child in psutil.Process(process.pid).children() if process.poll() is None else ():  # a nanny's worker
+            with suppress(psutil.NoSuchProcess):
+                child.kill()
         process.kill()
         process.wait()
 
@@ -84,6 +89,25 @@ def test_a_lost_workers_block_runs_again_and_counts_once(tmp_path, marked, clust
         env=marked,
     )
     assert done.returncode == 0, done.stderr
+
+
+def test_what_a_nanny_adds_to_the_environment_does_not_reach_the_server(tmp_path, cluster):
+    address, worker = cluster
+    worker("--nanny", DASK_DISTRIBUTED__NANNY__ENVIRON="{'MALLOC_ARENA_MAX': 1}", MKL_NUM_THREADS="3")
+
+    def environment(server):
+        yield
+        (mysqld,) = (child for child in psutil.Process().children() if child.name().startswith("mysqld"))
+        seen = {"worker": os.environ, "server": mysqld.environ()}
+        return {"environment": pd.DataFrame([{"of": of, "names": " ".join(names)} for of, names in seen.items()])}
+
+    study = lab.Study("test", {"run_dir": tmp_path / "run", "scheduler": address})
+    run = study.measure("load", [{}], environment={"OMP_NUM_THREADS": "1"}, probes=[environment], **BRIEF)
+    names = run.table("environment").set_index("of").names.str.split().map(set)
+    added = {"MALLOC_TRIM_THRESHOLD_", "MALLOC_ARENA_MAX", "OPENBLAS_NUM_THREADS", "PYTHONHASHSEED"}
+    added -= set(os.environ)
+    assert added <= names["worker"] and not added & names["server"]
+    assert {"OMP_NUM_THREADS", "MKL_NUM_THREADS"} <= names["server"]  # the arm's own, and the user's
 
 
 def test_another_version_is_refused(tmp_path, cluster):

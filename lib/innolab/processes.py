@@ -38,10 +38,23 @@ def spawn(command: Sequence[str | Path], placement: Placement | None = None, **o
     helper = [sys.executable, "-I", "-S", str(Path(__file__).with_name("_exec.py"))]
     return Popen(
         [*helper, str(os.getpid()), cpus, controls, placement.preload, *map(str, command)],
-        env=os.environ | dict(placement.environment),
+        env=_inherited() | dict(placement.environment),
         start_new_session=True,
         **{"stdin": DEVNULL, **options},
     )
+
+
+def _inherited() -> dict[str, str]:
+    """This process's environment without what Dask adds to a worker's, which would change how a server allocates."""
+    if not (dask := sys.modules.get("dask")):
+        return dict(os.environ)
+    added = {("PYTHONHASHSEED", "6640")}  # the nanny's own choice, which is in no configuration
+    for section in ("pre-spawn-environ", "environ"):
+        added |= {(name, str(value)) for name, value in dask.config.get(f"distributed.nanny.{section}", {}).items()}
+    # A nanny leaves alone what its own environment already sets, so any other value is the user's.
+    return {
+        name: value for name, value in os.environ.items() if (name, value) not in added and not name.startswith("DASK_")
+    }
 
 
 def kill(process: Popen[bytes]) -> None:
