@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import pandas as pd
+import pymysql
 import sqlalchemy
 
 from innolab.errors import LabError, TrialFailed
@@ -41,6 +42,16 @@ class Connection:
             result = self._connection.exec_driver_sql(statement)
             return list(map(tuple, result)) if result.returns_rows else []
 
+    def send(self, statement: str) -> None:
+        """Run a statement whose surrogate escapes stand for raw bytes. Its answer, in any character set, is dropped."""
+        raw: Any = self._connection.connection.driver_connection
+        encoding, raw.encoding = raw.encoding, "latin-1"  # which decodes any bytes
+        try:
+            with _explained(), raw.cursor() as cursor:
+                cursor.execute(statement.encode(errors="surrogateescape"))
+        finally:
+            raw.encoding = encoding
+
     def close(self) -> None:
         self._connection.invalidate()  # no ROLLBACK first, which a frozen server would never answer
         self._connection.close()
@@ -56,8 +67,8 @@ class Connection:
 def _explained() -> Iterator[None]:
     try:
         yield
-    except sqlalchemy.exc.DBAPIError as error:
-        code, message = (*getattr(error.orig, "args", ()), 0, "")[:2]
+    except (sqlalchemy.exc.DBAPIError, pymysql.Error) as error:
+        code, message = (*getattr(getattr(error, "orig", error), "args", ()), 0, "")[:2]
         if isinstance(code, int) and code and not 2000 <= code < 3000:  # the 2000s are the client's own
             raise SqlError(code, str(message)) from None
         frozen = "timed out" in str(message)

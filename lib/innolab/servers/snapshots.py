@@ -62,9 +62,10 @@ def load(session: Connection, data: Dataset) -> None:
             show(f"Loading {data.name}: part {number} of {len(data.parts)}")
             for where, sql in part():
                 try:
-                    session.rows(sql)
+                    session.send(sql)
                 except SqlError as error:
                     raise LabError(f"{where}: {error}") from None
+            session.rows("SET NAMES utf8mb4")  # a part's own character set ends with it
     session.rows("COMMIT")
     for table in tables(session):
         session.rows(f"ANALYZE TABLE {table}")

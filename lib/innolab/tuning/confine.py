@@ -29,10 +29,11 @@ _NEVER = re.compile(  # anywhere, so also in the body of a routine
     r"|\bPREPARE\s+\S+\s+FROM\b|\bEXECUTE\s+IMMEDIATE\b|\bSONAME\b|\b_innolab\b",
     re.IGNORECASE,
 )
+_RAW_BYTES = {0xDC00 + byte: byte for byte in range(128, 256)}  # to check and show them, read them as Latin-1
 
 
 def check(where: str, sql: str, other_schemas: Collection[str]) -> None:
-    code = _code(sql)
+    code = _code(sql).translate(_RAW_BYTES)
     never = _NEVER.search(code)
     if never or not _ALLOWED.match(code):
         words = never[0].strip(", =") if never else code.split()[0]
