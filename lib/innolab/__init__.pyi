@@ -1,7 +1,9 @@
-from .analysis.intervals import Estimate as Estimate
-from .analysis.intervals import mean as mean
+from .analysis.comparisons import difference as difference
 from .analysis.comparisons import ratio as ratio
 from .analysis.comparisons import ratios as ratios
+from .analysis.comparisons import relative as relative
+from .analysis.intervals import Estimate as Estimate
+from .analysis.intervals import mean as mean
 from .analysis.intervals import t_interval as t_interval
 from .analysis.latency import percentile as percentile
 from .analysis.plots import plot_curves as plot_curves
@@ -9,8 +11,6 @@ from .analysis.plots import plot_flame as plot_flame
 from .analysis.plots import plot_ratios as plot_ratios
 from .analysis.plots import sketch as sketch
 from .analysis.rates import rates as rates
-from .analysis.comparisons import difference as difference
-from .analysis.comparisons import relative as relative
 from .analysis.stalls import stalls as stalls
 from .analysis.style import palette as palette
 from .analysis.usl import fit_usl as fit_usl

@@ -102,7 +102,9 @@ def _cautious(estimate: Estimate) -> Estimate:
     if estimate.low == estimate.high:
         return replace(estimate, low=-math.inf, high=math.inf)
     value, ends = estimate.value, (estimate.low, estimate.high)
-    low, high = (value * (e / value) ** _CAUTION if is_ratio(estimate) else value + _CAUTION * (e - value) for e in ends)
+    low, high = (
+        value * (e / value) ** _CAUTION if is_ratio(estimate) else value + _CAUTION * (e - value) for e in ends
+    )
     return replace(estimate, low=low, high=high)
 
 

@@ -36,7 +36,9 @@ def stalls(run: Run, disk_mb_per_s: float | None = None) -> pd.DataFrame:
     for trial_id, intervals in run.intervals.groupby("trial_id"):
         finer = steps[steps["trial_id"] == trial_id]
         own = counters[counters["trial_id"] == trial_id].dropna(axis=1, how="all")
-        for stall in _find(finer if len(finer) else _measured(intervals), trials.loc[trial_id].get("rate")).itertuples():
+        for stall in _find(
+            finer if len(finer) else _measured(intervals), trials.loc[trial_id].get("rate")
+        ).itertuples():
             during = own[own["t_s"].between(stall.start_s - 0.5, stall.end_s + 0.5)] if len(own) else own
             cause = _cause(during, disk_mb_per_s) if len(own) else "unknown"
             rows.append((trial_id, stall.start_s, stall.end_s, stall.stall_s, stall.worst_tps, cause, stall.lost_s))
@@ -54,7 +56,9 @@ def _find(steps: pd.DataFrame, rate: float | None) -> pd.DataFrame:
     steps = _coarse_enough(steps[steps["tps"].notna() & (steps["duration_s"] > 0)])
     level = rate if rate and not np.isnan(rate) else _level(steps)
     low = steps["tps"] < STALLED_BELOW * level
-    steps = steps.assign(start_s=steps["t_s"] - steps["duration_s"], lost=steps["duration_s"] * (1 - steps["tps"] / level))
+    steps = steps.assign(
+        start_s=steps["t_s"] - steps["duration_s"], lost=steps["duration_s"] * (1 - steps["tps"] / level)
+    )
     found = steps[low].groupby((~low).cumsum()[low])
     found = found.agg(
         start_s=("start_s", "min"),

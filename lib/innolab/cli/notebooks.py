@@ -1,21 +1,12 @@
 """Find a study's notebook, and check what it is asked."""
 
-import json
-import logging
-import os
-import re
-import shutil
-import sys
-import tempfile
-import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import nbformat
 
-from innolab import paths, progress
+from innolab import paths
 from innolab.errors import LabError, did_you_mean
 from innolab.experiment import parameters as params
 

@@ -46,4 +46,6 @@ class Conclusions:
 
 def _gist(table: pd.DataFrame) -> set[tuple[str, ...]]:
     numbers = table[["measured", "ci_low", "ci_high"]].astype(float).to_numpy()
-    return {(claim, verdict, str(three)) for claim, verdict, three in zip(table.claim, table.verdict, numbers, strict=True)}
+    return {
+        (claim, verdict, str(three)) for claim, verdict, three in zip(table.claim, table.verdict, numbers, strict=True)
+    }

@@ -85,5 +85,7 @@ def _earlier(request: Request, wish: Wish) -> tuple[Path, locks.Claim] | None:
             return path.parent, lock
         closed = closed or (None if _is_open(manifest) else path.parent)
     if closed and wish.reopen:
-        progress.note(f"To come back to the last session with these parameters, set run_dir to {paths.portable(closed)}")
+        progress.note(
+            f"To come back to the last session with these parameters, set run_dir to {paths.portable(closed)}"
+        )
     return None

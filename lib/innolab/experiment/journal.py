@@ -62,7 +62,9 @@ class Journal:
         self.protect()
         count = store.supersede(self.folder, experiments)
         for name in experiments:
-            self.manifest.setdefault("superseded", []).append({"experiment": name, **self.manifest["experiments"].pop(name)})
+            self.manifest.setdefault("superseded", []).append(
+                {"experiment": name, **self.manifest["experiments"].pop(name)}
+            )
         self.save()
         return count
 
@@ -95,7 +97,10 @@ class Journal:
             columns = {"experiment": experiment, "repeat": finished.group.repeat, "arm_id": result.trial.arm_id}
             columns |= {"engine": arm["engine"]}
             columns |= {name: getattr(setup.load, name) for name in ("driver", "transport", "threads", "prepared")}
-            columns |= {**arm, "disk": arm["disk"] if isinstance(arm.get("disk"), str) else str(setup.server.disk or "real")}
+            columns |= {
+                **arm,
+                "disk": arm["disk"] if isinstance(arm.get("disk"), str) else str(setup.server.disk or "real"),
+            }
             return columns | {"host": label, "server_id": self._server_id(result.server)} | result.row
 
         first = len(pd.read_csv(self.folder / "trials.csv", usecols=["trial_id"])) + 1
@@ -107,7 +112,9 @@ class Journal:
         self.manifest["experiments"][experiment]["measured"] = now()
         self.manifest["finished"] = False
         self.save()
-        store.add_trials(self.folder, {name: pd.concat([t.astype(object) for t in some]) for name, some in parts.items()})
+        store.add_trials(
+            self.folder, {name: pd.concat([t.astype(object) for t in some]) for name, some in parts.items()}
+        )
 
     def _server_id(self, facts: Mapping[str, Any] | None) -> str | None:
         if facts is None:

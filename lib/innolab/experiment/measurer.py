@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +28,12 @@ from innolab.servers import engines
 
 class Measurer:
     def __init__(
-        self, study: str, values: Mapping[str, Any], declared: Mapping[str, Parameter], reopen: bool, around: Surroundings
+        self,
+        study: str,
+        values: Mapping[str, Any],
+        declared: Mapping[str, Parameter],
+        reopen: bool,
+        around: Surroundings,
     ) -> None:
         self.engines = _labelled(values["engines"], remote=bool(values["scheduler"]))
         self._values, self._reopen, self._unattended = dict(values), reopen, around.output is not None

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from innolab import paths, processes, progress, sizes
+from innolab import paths, processes, progress
 from innolab.experiment import description, pairing, support
 from innolab.experiment.arms import Arm
 from innolab.experiment.setup import Setup
@@ -168,7 +168,9 @@ def _with_available_driver(trials: Sequence[Trial]) -> tuple[list[Trial], list[s
     for trial in native:
         arm = trial.arm | ({"driver": "pymysql"} if "driver" in trial.arm else {})
         if all(arm != other.arm for other in kept):
-            kept.append(Trial(trial.arm_id, arm, replace(trial.setup, load=replace(trial.setup.load, driver="pymysql"))))
+            kept.append(
+                Trial(trial.arm_id, arm, replace(trial.setup, load=replace(trial.setup.load, driver="pymysql")))
+            )
     return kept, [f"The native driver is not available: {problem}. Falling back to the slower pymysql driver."]
 
 

@@ -44,7 +44,9 @@ class Recorder:
 
         checks.scripts(job, (*setup.scripts, *setup.beside_scripts))
         self._driver = stack.enter_context(closing(DRIVERS[self.load.driver](job)))
-        self.recording.columns |= {"prepared": self._driver.prepared} | ({"io": self._driver.io} if self._driver.io else {})
+        self.recording.columns |= {"prepared": self._driver.prepared} | (
+            {"io": self._driver.io} if self._driver.io else {}
+        )
         if server.pid and self._driver.pids:
             checks.transport(server, job, self.load.transport)
         self._beside = None
@@ -136,7 +138,9 @@ class Recorder:
 
     def _read_usage(self) -> np.ndarray:
         server = cpu.seconds([self.server.pid]) if self.server.pid else np.full(3, np.nan)
-        return np.array([*cpu.seconds(self._driver.pids), *server, self.server.disk_counters().get("disk_busy_s", np.nan)])
+        return np.array(
+            [*cpu.seconds(self._driver.pids), *server, self.server.disk_counters().get("disk_busy_s", np.nan)]
+        )
 
     def _sample(self, at: float) -> None:
         self.recording.metrics += [(round(at, 3), name, value) for name, value in counters.sample(self.server).items()]

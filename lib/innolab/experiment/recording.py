@@ -86,7 +86,13 @@ def _spans(recording: Recording, step_s: float) -> Iterator[tuple[float, float, 
             spans.append(rest)
         for seconds, transactions, queries in spans:
             clock += seconds
-            yield round(clock, 3), round(seconds, 4), phase, round(transactions / seconds, 1), round(queries / seconds, 1)
+            yield (
+                round(clock, 3),
+                round(seconds, 4),
+                phase,
+                round(transactions / seconds, 1),
+                round(queries / seconds, 1),
+            )
 
 
 def _work_not_done(total: Slice, asked_s: float) -> dict[str, Any]:

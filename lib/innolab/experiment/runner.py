@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from innolab import progress
@@ -144,7 +144,9 @@ def _remark_on(finished: Finished) -> None:
     if "reason" in rows[0]:
         progress.note(f"  {len(rows)} failed in repeat {repeat}: {rows[0]['reason']}")
     elif finished.disturbed:
-        outcome = "stayed busy, so the last attempt stands" if is_disturbed(finished.group, finished.results) else "was busy"
+        outcome = (
+            "stayed busy, so the last attempt stands" if is_disturbed(finished.group, finished.results) else "was busy"
+        )
         progress.note(f"  Repeat {repeat} was measured again, because the machine {outcome}; see disturbed.csv.")
     for result in finished.results if repeat == 1 else ():
         if (share := result.row.get("failed_pct", 0)) >= 0.1:

@@ -9,15 +9,15 @@ from numbers import Integral
 from typing import Any, Protocol
 
 from innolab import sizes
+from innolab.errors import LabError, did_you_mean
 from innolab.experiment import description
+from innolab.experiment.arms import Arm
 from innolab.host import topology
+from innolab.load.drivers import DRIVERS
+from innolab.processes import SPECULATION, Placement
 from innolab.results import schema
 from innolab.servers import emulated_disk, install
 from innolab.servers.emulated_disk import Disk
-from innolab.errors import LabError, did_you_mean
-from innolab.experiment.arms import Arm
-from innolab.load.drivers import DRIVERS
-from innolab.processes import SPECULATION, Placement
 from innolab.servers.engines import Engine
 from innolab.servers.instance import Instance
 from innolab.servers.public import Server

@@ -46,8 +46,8 @@ def confirm(pid: int, placement: Placement, what: str) -> int:
     """Check that every thread runs where and how it was asked to, and return how many there are."""
     threads = [int(name) for name in os.listdir(f"/proc/{pid}/task")]
     for library in filter(None, placement.preload.split(":")):
-      if Path(library).resolve().name not in Path(f"/proc/{pid}/maps").read_text():
-        raise LabError(f"The {what} did not load {library}. Check that it suits this binary.")
+        if Path(library).resolve().name not in Path(f"/proc/{pid}/maps").read_text():
+            raise LabError(f"The {what} did not load {library}. Check that it suits this binary.")
     for thread in threads if placement.cpus else ():
         try:
             allowed = os.sched_getaffinity(thread)

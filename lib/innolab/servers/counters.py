@@ -3,7 +3,6 @@
 from contextlib import suppress
 
 from innolab.errors import LabError, TrialFailed
-from innolab.host import disk
 from innolab.results.metrics import VARIABLES, from_monitor, from_status
 from innolab.servers import dialect
 from innolab.servers.instance import Instance

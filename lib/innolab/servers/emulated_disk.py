@@ -88,7 +88,12 @@ class Device:
     def confirm(self, control: Connection) -> None:
         """What the server says it has read and written must have come through the device."""
         said, seen = self._by_the_server(control), self._read()
-        for what, field in (("reads", "read_bytes"), ("data writes", "data"), ("redo", "redo"), ("binary log", "binlog")):
+        for what, field in (
+            ("reads", "read_bytes"),
+            ("data writes", "data"),
+            ("redo", "redo"),
+            ("binary log", "binlog"),
+        ):
             if seen[field] + _UNSETTLED_BYTES < (expected := said[field] - self._before[field]) / 2:
                 raise LabError(
                     f"The server's {what} passed the emulated disk by: it counts {expected / 2**20:.1f} MB, and the "

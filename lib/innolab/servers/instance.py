@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from innolab.errors import LabError
+from innolab.host import disk as real_disk
 from innolab.servers.address import Address
 from innolab.servers.connection import Connection
-from innolab.host import disk as real_disk
 from innolab.servers.emulated_disk import Device
 from innolab.servers.engines import Engine
 
