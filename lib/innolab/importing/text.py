@@ -1,7 +1,6 @@
 """Get clean UTF-8 out of a file, however it was packed, encoded or captured."""
 
 import bz2
-import codecs
 import gzip
 import io
 import lzma
@@ -11,16 +10,16 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from innolab import textfile
 from innolab.errors import LabError
 from innolab.importing.logged import NotResults
 
 MAX_BYTES = 256 * 2**20  # of one file, once unpacked
 _HEAD = 2**16
 _PACKED: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
-_BOMS = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF32_BE: "utf-32", b"\xff\xfe": "utf-16", b"\xfe\xff": "utf-16"}
 _CONTROL = re.compile(r"[\x01-\x06\x0e-\x19\x1c-\x1f]")
 _TERMINAL_CODE = re.compile(rb"\x1b(?:\[[0-9;?]{0,30}[A-Za-z]|\][^\x07\n]{0,300}\x07)")
-_NOISE = {b"\0": b"", b"\x1a": b"", codecs.BOM_UTF8: b"", "\N{NO-BREAK SPACE}".encode(): b" "}
+_NOISE = {b"\0": b"", b"\x1a": b"", "\ufeff".encode(): b"", "\N{NO-BREAK SPACE}".encode(): b" "}
 # An echoed Ctrl-C, and what a logger, a container runtime or a mail program puts before every line.
 _PREFIX = re.compile(
     r"\^C|(?:> ?)+|[\w.-]{1,60}[-_]\d{1,4} +\| "
@@ -34,8 +33,7 @@ def read(path: Path) -> bytes:
             unpack = next((opener for magic, opener in _PACKED.items() if raw.peek(6).startswith(magic)), None)
             file = unpack(raw) if unpack else raw
             data = file.read(_HEAD)
-            wide = _wide_encoding(data)
-            _refuse_binary(data, wide)
+            _refuse_binary(data)
             too_large = path.stat().st_size > MAX_BYTES
             if not too_large:
                 data += file.read(MAX_BYTES + 1 - len(data))
@@ -44,8 +42,10 @@ def read(path: Path) -> bytes:
         raise LabError(f"cannot be read: {cause}.") from None
     if too_large or len(data) > MAX_BYTES:
         raise LabError(f"is over the limit of {MAX_BYTES // 2**20} MiB for one file, unpacked. Split it between runs.")
-    if wide or not data.isascii():
-        data = data.decode(wide or _narrow_encoding(data), "replace").encode()
+    text = textfile.decode(data)
+    del data  # so that a large file is held twice at most
+    data = text.encode()
+    del text
     for noise, replacement in _NOISE.items():
         data = data.replace(noise, replacement)
     data = _TERMINAL_CODE.sub(b"", data)
@@ -64,33 +64,9 @@ def unprefixed_lines(data: bytes) -> Iterator[str]:
         yield line[prefix.end() :] if (prefix := _PREFIX.match(line)) else line
 
 
-def _wide_encoding(head: bytes) -> str | None:
-    for bom, encoding in _BOMS.items():
-        if head.startswith(bom):
-            return encoding
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 3 and min(even, odd) < len(head) / 20:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
-
-
-def _narrow_encoding(data: bytes) -> str:
-    start = max(0, next(re.finditer(rb"[\x80-\xff]", data)).start() - 200)
-    sample = data[start : start + _HEAD]
-    text = codecs.getincrementaldecoder("utf-8")("replace").decode(sample)
-    if 2 * text.count("\ufffd") <= len(text) - len(text.encode("ascii", "ignore")):
-        return "utf-8"
-    if not re.search(rb"[\x80-\xff]{3}", sample):  # lone accents are too little for a detector to go on
-        return "cp1252"
-    from charset_normalizer import from_bytes
-
-    guess = from_bytes(sample).best()
-    return guess.encoding if guess and "line".encode(guess.encoding) == b"line" else "cp1252"
-
-
-def _refuse_binary(head: bytes, wide: str | None) -> None:
+def _refuse_binary(head: bytes) -> None:
     if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")) or head[257:262] == b"ustar":
         raise NotResults("is a binary archive or workbook. Unpack it, or save the sheet as CSV.")
-    text = head.decode(wide or "latin-1", "replace").replace("\0", "")
+    text = textfile.decode(head).replace("\0", "")
     if (head and not text) or len(_CONTROL.findall(text)) > len(text) / 50:
         raise NotResults("is a binary file, not a log or a table.")
