@@ -3,6 +3,7 @@
 import gzip
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from innolab.errors import LabError
@@ -14,11 +15,11 @@ LOG = (Path(__file__).parent / "fixtures/logs/sysbench-1.0.log").read_text()
 
 @pytest.fixture
 def tree(tmp_path):
-    for engine in ("mariadb", "mysql-8.0"):
+    for engine, tps in (("mariadb", "399.87"), ("mysql-8.0", "410.00")):
         for threads in (2, 16):
             path = tmp_path / f"logs/{engine}/thr{threads}/res.txt"
             path.parent.mkdir(parents=True)
-            path.write_text(LOG.replace("threads: 8", f"threads: {threads}"))
+            path.write_text(LOG.replace("threads: 8", f"threads: {threads}").replace("399.87", tps))
     path.with_name("res.txt.gz").write_bytes(gzip.compress(path.read_bytes()))
     path.unlink()
     (tmp_path / "logs/README").write_text("Taken on the old rack.\n")
@@ -37,6 +38,15 @@ def test_a_pattern_turns_folder_names_into_factors(tree, tmp_path):
 def test_files_that_the_pattern_does_not_tell_apart_are_repeats(tree, tmp_path):
     run = import_logs(tree, tmp_path / "run", "thr{threads}/res.txt")
     assert list(run.trials["repeat"]) == [1, 1, 2, 2]
+
+
+def test_levels_that_look_like_one_number_are_stored_as_text(tmp_path):
+    for release in ("8.1", "8.10"):
+        (tmp_path / f"v{release}.log").write_text(LOG)
+    run = import_logs(tmp_path, tmp_path / "run", "v{release}.log")
+    assert "release" in run.manifest["text_columns"]
+    written = pd.read_csv(tmp_path / "run/trials.csv", dtype=str)
+    assert written[["release", "repeat"]].to_numpy().tolist() == [["8.1", "1"], ["8.10", "1"]]
 
 
 def test_a_folder_is_read_in_natural_order_and_says_what_it_passed_over(tree, tmp_path):

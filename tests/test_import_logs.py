@@ -59,7 +59,7 @@ def without(content, pattern):
         ),
         (
             "tpcc-new.log",
-            dict(threads=16, tpmc=5400, warehouses=20, errors=3, mean_ms=71.4, max_ms=10040, duration_s=30),
+            dict(threads=16, tpmc=5400, warehouses=20, errors=3, mean_ms=61.2, max_ms=10040, duration_s=30),
             dict(t_s=[10, 20, 30], tps=[120, 0, 150], tpmc=[7200, 0, 9000], p99_ms=[30.125, float("nan"), 29]),
         ),
         ("tpcc-old.log", dict(threads=4, tpmc=2400, errors=0), dict(t_s=[10, 20, 30], tpmc=[2400, 2700, 2100])),
@@ -71,7 +71,7 @@ def test_each_format_gives_the_figures_that_it_prints(tmp_path, name, trial, int
     assert list(run.trials["source"]) == [name]
     for column, values in intervals.items():
         assert list(run.intervals[column]) == pytest.approx(values, nan_ok=True)
-    assert run.manifest["notes"] == []
+    assert [note for note in run.manifest["notes"] if "avg_rt includes the ramp-up" not in note] == []
 
 
 def test_a_histogram_becomes_latency_rows(tmp_path):
@@ -117,7 +117,7 @@ def test_a_log_as_it_was_saved_reads_like_a_clean_one(tmp_path, how):
 
 def test_many_runs_keep_the_order_of_the_file(tmp_path):
     names = ["sysbench-1.0.log", "tpcc-old.log", "sysbench-0.4.log", "sysbench-1.0.log", "tpcc-new.log"]
-    tables = stored(tmp_path, "".join((LOGS / name).read_text() for name in names))
+    tables = stored(tmp_path, "".join((LOGS / name).read_text() for name in names).replace("399.87", "401.00", 1))
     assert list(tables["trials"]["threads"]) == [8, 4, 2, 8, 16]
     assert list(tables["trials"]["repeat"]) == [1, 1, 1, 2, 1]
     assert list(tables["intervals"].groupby("trial_id").size()) == [3, 3, 1, 3, 3]
@@ -215,6 +215,14 @@ def test_tpcc_rates_survive_lines_cut_from_the_middle():
     assert list(run.intervals["tps"]) == [120, 0, 150]
 
 
+def test_tpcc_errors_count_retries_and_its_mean_needs_the_length_of_the_ramp_up():
+    (run,) = parsed(TPCC.replace("rt:0  fl:1", "rt:40  fl:1"), tpcc)
+    assert run.trial["errors"] == 43
+    (run,) = parsed(TPCC[TPCC.index("MEASURING") :], tpcc)
+    assert "mean_ms" not in run.trial
+    assert "ramp-up of unknown length" in next(iter(run.notes))
+
+
 def test_no_password_user_or_host_is_copied(tmp_path):
     (tmp_path / "res.txt").write_text(f"$ sysbench --mysql-password=hunter2 run\n{SYSBENCH}{TPCC}")
     assert len(import_logs(tmp_path / "res.txt", tmp_path / "run").trials) == 2
@@ -232,6 +240,12 @@ def test_no_password_user_or_host_is_copied(tmp_path):
         (b"PK\x03\x04sheet", "save the sheet as CSV"),
         (gzip.compress(SYSBENCH.encode())[:-30], "damaged or cut off"),
         (b"[mysqld]\ninnodb_io_capacity = 200\n", "holds no database run"),
+        (b"Number of threads: 1\nPrime numbers limit: 10000\ntotal number of events: 9\n", "sysbench's CPU test"),
+        (b"Number of threads: 1\nExtra file open flags: (none)\n", "sysbench's file test"),
+        (b"Vuser 1:TEST RESULT : System achieved 900 NOPM from 2700 MySQL TPM\n", "HammerDB"),
+        (b"Benchmark\n\tAverage number of seconds to run all queries: 0.2 seconds\n", "mysqlslap"),
+        (b"# Query_time: 2.1  Lock_time: 0.0\nSELECT id, tps FROM t;\n", "slow query log"),
+        (b"10, trx: 12, 95%: 9.4, 99%: 18.7, max_rt: 21.1, 12|9.7, 1|1.0, 1|4.9, 1|6.8\n", "as an example"),
         (b"x" * 200_001, "over the limit"),
         (gzip.compress(b"x" * 200_001), "over the limit"),
     ],

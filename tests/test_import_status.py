@@ -95,3 +95,52 @@ def test_captures_pasted_beside_one_run_belong_to_it(tmp_path):
     run = imported(tmp_path, capture(TOTALS) + (LOGS / "sysbench-1.0.log").read_text() + MONITOR)
     assert list(run.trials["tps"]) == [399.87]
     assert series(run).loc[0, ["questions", "dirty_pages", "lsn"]].tolist() == [9000, 50, 5_000_000]
+
+
+def report(time, lsn):
+    return MONITOR.replace("23:59:55", time).replace("5000000", str(lsn)) + "\n"
+
+
+def imported_folder(tmp_path, files):
+    (tmp_path / "in").mkdir()
+    for name, content in files.items():
+        (tmp_path / "in" / name).write_text(content)
+    return import_logs(tmp_path / "in", tmp_path / "run")
+
+
+def test_reports_are_put_in_order_of_time(tmp_path):
+    run = imported(tmp_path, report("10:05:00", 6_000_000) + report("10:00:00", 5_000_000) * 2)
+    assert run.metrics.query("metric == 'lsn'")[["t_s", "value"]].to_numpy().tolist() == [[0, 5e6], [300, 6e6]]
+    assert list(run.trials["duration_s"]) == [300]
+
+
+def test_the_files_that_pt_stalk_leaves_are_one_run(tmp_path):
+    later = [(70, 512, 20_000, "", 400), (75, 512, 21_000, "", 405)]
+    files = {
+        "2024_03_01_10_00_00-innodbstatus1": report("10:00:00", 5_000_000),
+        "2024_03_01_10_00_00-innodbstatus2": report("10:00:10", 5_100_000),
+        "2024_03_01_10_00_00-mysqladmin": capture(TOTALS),
+        "2024_03_01_10_05_00-innodbstatus1": report("10:05:00", 6_000_000),
+        "2024_03_01_10_05_00-mysqladmin": capture(later),
+    }
+    run = imported_folder(tmp_path, files)
+    assert list(run.trials["duration_s"]) == [305]
+    assert series(run)["lsn"].dropna().to_dict() == {0: 5e6, 10: 5.1e6, 300: 6e6}
+    assert series(run)["questions"].to_dict() == {0: 9000, 5: 9400, 10: 9900, 300: 20_000, 305: 21_000}
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"before.txt": report("10:00:00", 5_000_000), "after.txt": report("11:00:00", 6_000_000)},
+        {"db1.txt": report("10:00:00", 6_000_000), "db2.txt": report("11:00:00", 5_000_000)},
+        {
+            f"db{n}.txt": report(f"1{n}:00:00", 5_000_000).replace("Free", f"Process ID={n}, Main thread ID=7\nFree")
+            for n in (1, 2)
+        },
+        {"20240301_100000.txt": capture(TOTALS[:1]), "20240301_110000.txt": capture(TOTALS[1:])},
+    ],
+    ids=["other names", "the log went backwards", "other processes", "restarted"],
+)
+def test_captures_that_may_be_of_two_servers_stay_apart(tmp_path, files):
+    assert len(imported_folder(tmp_path, files).trials) == 2

@@ -113,3 +113,23 @@ def test_text_is_never_a_formula_and_passwords_are_dropped(tmp_path):
     assert "hunter2" not in written
     assert not [cell for row in csv.reader(written.splitlines()) for cell in row if cell.startswith(tuple("=+-@"))]
     assert run.trials[["sum_a1", "table_source"]].to_numpy().tolist() == [["=1+1", "@home"], ["+cmd", "-x"]]
+
+
+def test_levels_that_look_like_one_number_are_stored_as_text(tmp_path):
+    run = imported(tmp_path, "tag,threads,tps,cpu\n8.1,8,10,1.50\n8.10,8,20,2.25\n")
+    assert "tag" in run.manifest["text_columns"]
+    assert "cpu" not in run.manifest["text_columns"]
+    assert list(pd.read_csv(tmp_path / "run/trials.csv", dtype=str)["tag"]) == ["8.1", "8.10"]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "pool_gb,threads,tps\n1,8,10\n2,8,20\n",
+        "os,n,threads,tps\na,1,8,10\nb,1,8,11\na,2,8,20\nb,2,8,21\na,4,8,40\n",
+        "threads,tps\n1,10\n8,70\n" * 2,
+    ],
+    ids=["a known setting", "a level that one arm lacks", "pasted twice"],
+)
+def test_a_table_gains_no_repeats(tmp_path, table):
+    assert set(imported(tmp_path, table).trials["repeat"]) == {1}

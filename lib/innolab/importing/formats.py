@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from innolab.importing import counters, monitor, sysbench, table, text, tpcc
+from innolab.importing import counters, foreign, monitor, repeats, sysbench, table, text, tpcc
 from innolab.importing.logged import SAMPLE, LoggedRun, NotResults
 
 # A reader runs only on a file that has one of its marks. A terminal session may have those of several.
@@ -23,19 +23,30 @@ def read_runs(path: Path, decimal: str | None) -> list[LoggedRun]:
         runs += sysbench.parse(text.unprefixed_lines(data))
     if _has(data, _TPCC) or _TPCC_OLD.search(data):
         runs += tpcc.parse(text.unprefixed_lines(data))
+    runs, examples = repeats.without_examples(runs, data)
     captures = counters.parse(text.lines(data)) if _has(data.lower(), _COUNTERS) else []
     if _has(data, _MONITOR):
         captures += monitor.parse(text.lines(data))
     if not runs and not captures:
-        # The hook's lines have no header. Under one they are a table like any other, but a row is not a run.
-        is_hook = _SYSBENCH_CSV.search(data, 0, 2**16)
-        runs = (is_hook and sysbench.parse(text.unprefixed_lines(data))) or table.parse(text.lines(data), decimal)
-    if not runs and not captures:
-        raise NotResults(
-            "holds no database run of sysbench or tpcc-mysql, no server status, "
-            "and no table with columns of threads and throughput."
-        )
+        try:
+            runs = _rows(data, decimal)
+        except NotResults as error:
+            quoted = examples and "only quotes interval lines as an example, and holds no run."
+            raise NotResults(foreign.describe(data) or quoted or str(error)) from None
+    if examples:
+        [*runs, *captures][0].notes["an interval line that is only quoted as an example is left out"] = examples[0].line
     return sorted(_joined(runs, captures), key=lambda run: run.line)
+
+
+def _rows(data: bytes, decimal: str | None) -> list[LoggedRun]:
+    # The hook's lines have no header. Under one they are a table like any other, but a row is not a run.
+    is_hook = _SYSBENCH_CSV.search(data, 0, 2**16)
+    if runs := (is_hook and sysbench.parse(text.unprefixed_lines(data))) or table.parse(text.lines(data), decimal):
+        return runs
+    raise NotResults(
+        "holds no database run of sysbench or tpcc-mysql, no server status, "
+        "and no table with columns of threads and throughput."
+    )
 
 
 def _has(data: bytes, marks: tuple[bytes, ...]) -> bool:

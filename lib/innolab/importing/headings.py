@@ -8,7 +8,9 @@ from innolab.importing.logged import BUCKET, INTERVAL, SAMPLE
 
 THROUGHPUTS = ("tps", "qps", "tpmc")
 # Names that the importer fills in itself, or that would collide when factors are joined to another table.
-RESERVED = frozenset({"trial_id", "experiment", "source", "line", "phase", *INTERVAL, *BUCKET, *SAMPLE})
+RESERVED = frozenset(
+    {"trial_id", "experiment", "source", "line", "logged_workload", "phase", *INTERVAL, *BUCKET, *SAMPLE}
+)
 
 _PER_SECOND = r"_(?:per_)?(?:s|sec|second)"
 _RATES = {

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from innolab.errors import LabError
-from innolab.importing import formats, logged, sources
+from innolab.importing import captures, formats, logged, repeats, sources
 from innolab.importing.logged import BadLine, LoggedRun, NotResults
 from innolab.results import folder
 from innolab.results.run import COLUMNS, Run
@@ -29,11 +29,20 @@ def import_logs(files: Name | Iterable[Name], out: Name, pattern: str | None = N
     # Without a pattern, only the file's name tells one arm from another.
     factors = list(dict.fromkeys(factor for run in runs for factor in run.factors))
     factors = list(dict.fromkeys([*([] if pattern else ["source"]), *factors, "threads"]))
+    sources_read = list(dict.fromkeys(run.trial["source"] for run in runs))
+    runs, copied = repeats.without_copies(runs, factors)
+    runs, joined = captures.join(runs, factors)
+    notes += [*copied, *joined]
+    if repeats.name_workloads(runs, factors):
+        factors.insert(len(factors) - 1, repeats.WORKLOAD)
+        notes.append(f"Some runs did different work, so they are not repeats. {repeats.WORKLOAD} tells them apart.")
+    texts = (name for run in runs for name, value in run.trial.items() if isinstance(value, str))
     manifest = {
         "study": "import",
         "parameters": {"pattern": pattern, "decimal": decimal},
         "experiments": {"import": {"factors": factors}},
-        "sources": list(dict.fromkeys(run.trial["source"] for run in runs)),
+        "sources": sources_read,
+        "text_columns": list(dict.fromkeys(texts)),  # so that the levels 8.1 and 8.10 are read back apart
         "notes": notes,
     }
     out = Path(os.path.expanduser(out))

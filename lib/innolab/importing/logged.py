@@ -43,6 +43,18 @@ class LoggedRun:
     metric_names: dict[str, int] = field(default_factory=dict)
     factors: Sequence[str] = ()  # the keys of `trial` that describe the arm
     notes: dict[str, int] = field(default_factory=dict)  # what the user should know, and its first line
+    has_header: bool = False  # whether the tool's opening lines are there
+    workload: dict[str, Any] = field(default_factory=dict)  # what a benchmark's log shows of the work that was asked
+    clock: float | None = None  # for a status capture, the time at which t_s is 0, in seconds
+    server: str = ""  # for a status capture, what identifies the server's process; it is never stored
+
+    def samples(self) -> dict[float, dict[str, float]]:
+        """The metrics at each t_s."""
+        names = list(self.metric_names)
+        samples: dict[float, dict[str, float]] = {}
+        for t_s, at, value in zip(*[iter(self.sample_rows)] * len(SAMPLE), strict=True):
+            samples.setdefault(t_s, {})[names[int(at)]] = value
+        return samples
 
     def add_sample(self, t_s: float, metrics: Mapping[str, float]) -> None:
         for name, value in metrics.items():

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from datetime import datetime
+from datetime import UTC, datetime
 
 from innolab.importing.logged import LoggedRun
 from innolab.results.metrics import from_monitor
@@ -10,27 +10,41 @@ from innolab.results.metrics import from_monitor
 _BANNER = "INNODB MONITOR OUTPUT"
 _TIME = re.compile(r"(\d\d)?(\d\d)-?(\d\d)-?(\d\d)[ T]{1,2}(\d?\d):(\d\d):(\d\d)")
 _LSN = "Log sequence number"
+_PROCESS = re.compile(r"^(?:Main thread process no\. |Process ID=)(\d+, (?:id |Main thread ID=)\w+)", re.MULTILINE)
 _TWO_WORDS = re.compile(rf"^({_LSN}|Last checkpoint at) +(\d{{1,10}}) (\d{{1,10}})$", re.MULTILINE)
 
 
 def parse(lines: Iterable[str]) -> list[LoggedRun]:
-    """One run, with a sample for each report."""
+    """One run, with a sample for each report, in order of time."""
     run = LoggedRun(0, {"status": "ok"})
-    start = None
-    count = 0
+    found = []
     for line, time, report in _reports(lines):
         # Before 5.5 an LSN is printed as its two 32-bit halves.
         text = _TWO_WORDS.sub(lambda lsn: f"{lsn[1]} {(int(lsn[2]) << 32) + int(lsn[3])}", "\n".join(report))
-        if not (metrics := from_monitor(text)):
-            continue
-        if not count:
-            run.line, start = line, time
-        elif not (start and time):
-            run.notes.setdefault("a report has no time, so its t_s counts reports and not seconds", line)
-        run.trial["duration_s"] = (time - start).total_seconds() if start and time else count
-        run.add_sample(run.trial["duration_s"], metrics)
-        count += 1
-    return [run] if count else []
+        if metrics := from_monitor(text):
+            found.append((line, time, metrics))
+            if not run.server and (process := _PROCESS.search(text)):
+                run.server = process[1]
+    if not found:
+        return []
+    run.line = found[0][0]
+    times = [time.timestamp() for _, time, _ in found if time]
+    if found[0][1]:
+        run.clock = min(times)
+    samples: dict[float, dict[str, float]] = {}
+    for count, (line, time, metrics) in enumerate(found):
+        if time and run.clock is not None:
+            t_s = time.timestamp() - run.clock
+        else:
+            t_s = count
+            if count:
+                run.notes.setdefault("a report has no time, so its t_s counts reports and not seconds", line)
+        if samples.setdefault(t_s, metrics) is not metrics:
+            run.notes.setdefault("a report has the same time as another, and is left out", line)
+    for t_s in sorted(samples):
+        run.add_sample(t_s, samples[t_s])
+    run.trial["duration_s"] = max(samples)
+    return [run]
 
 
 def _reports(lines: Iterable[str]) -> Iterator[tuple[int, datetime | None, list[str]]]:
@@ -55,6 +69,6 @@ def _time(banner: str) -> datetime | None:
         return None
     century, year, month, day, hour, minute, second = map(int, match.groups("20"))
     try:
-        return datetime(100 * century + year, month, day, hour, minute, second)
+        return datetime(100 * century + year, month, day, hour, minute, second, tzinfo=UTC)
     except ValueError:
         return None

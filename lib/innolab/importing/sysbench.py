@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from enum import IntEnum
 from math import isnan, nan
+from typing import Any
 
 from innolab.importing.logged import CUT_OFF, INTERVAL, LoggedRun
 
@@ -26,6 +27,12 @@ _COUNT_AND_RATE = re.compile(rf"(\d{{1,15}}) +\({_N} per sec")
 _LATENCY = re.compile(r"(\d{1,15}\.\d{2,9})(?: ?([uµμm]?s)\b|(?![\w.]))")
 _PERCENTILE = re.compile(rf"(?:approx\. +)?{_N}(?:th|st|nd|rd)? percentile$")
 _NUMBER = re.compile(_N)
+# Of an echoed command, only the script's name and the numbers that size its work are read.
+_COMMAND = re.compile(r"(?:^|[\s/])(?:sysbench|tpcc\.lua)\s(?:.*\s)?(?:run\b|\\$)")
+_SCRIPT = re.compile(
+    r"(?:^|\s)(?:--test=)?(?:[^\s=]*/)?(\w{1,40}(?=\.lua\b)|oltp_\w{1,30}|select_random_\w{1,10}|bulk_insert)(?:\.lua)?(?!\S)"
+)
+_SIZE = re.compile(r"--(?:oltp-)?(tables|table[-_]size|scale|range[-_]size)(?:-count)?=(\d{1,15})(?!\S)")
 
 _MS = {"us": 0.001, "µs": 0.001, "μs": 0.001, "ms": 1.0, "s": 1000.0, "sec": 1000.0}
 _LATENCIES = {"avg": "mean_ms", "max": "max_ms"}
@@ -71,10 +78,14 @@ class _Reader:
     def __init__(self) -> None:
         self.runs: list[LoggedRun] = []
         self.line, self.is_whole = 0, True
+        self.command: dict[str, Any] = {}  # what the last echoed command asked for, as a loop echoes it only once
         self._begin()
 
     def read(self, line: str) -> None:
-        if line[0] == "[" or (line[0].isdigit() and "," in line):
+        if ("sysbench" in line or ".lua" in line) and _COMMAND.search(line := line[:2000]):
+            self.command = {"script": script[1]} if (script := _SCRIPT.search(line)) else {}
+            self.command |= {name.replace("-", "_"): int(size) for name, size in _SIZE.findall(line)}
+        elif line[0] == "[" or (line[0].isdigit() and "," in line):
             self._interval(line)
         elif line[0].isdigit() and (bucket := _BUCKET.match(line)):
             if not self.in_checkpoint:
@@ -83,10 +94,12 @@ class _Reader:
         elif line.startswith(("sysbench 0.", "sysbench 1.", "sysbench v0.", "Running the test with")):
             self.in_checkpoint = False
             self._reach(_Stage.HEADER)
+            self.run.has_header = True
             if version := re.match(r"sysbench v?(\d[\d.]{0,12})", line):
                 self.run.trial["driver_version"] = version[1]
         elif line.startswith(("Initializing worker threads", "Threads started")):
             self._reach(_Stage.RUNNING)
+            self.run.has_header = True
         else:
             label, _, value = line.partition(":")
             self._labelled(label, value.lstrip())
@@ -105,12 +118,21 @@ class _Reader:
                     run.interval_rows[at] = said["percentile"]
         if self.is_database and ("threads" in trial or "tps" in trial):
             trial.update(status="ok" if "tps" in trial else "failed", driver="sysbench")
+            self._describe_workload()
             run.add_to(self.runs)
         self._begin()
+
+    def _describe_workload(self) -> None:
+        trial, workload = self.run.trial, self.run.workload
+        workload["tool"] = "sysbench"
+        if units := trial.get("transactions") or self.said.get("events"):
+            workload |= {name: count / units for name, count in self.statements.items()}
+            workload["retried"] = trial.get("errors", 0) / units
 
     def _begin(self) -> None:
         self.run = LoggedRun(self.line, {})
         self.said: dict[str, float] = {}  # figures that only serve to work out others
+        self.statements: dict[str, float] = {}
         self.stage = _Stage.HEADER
         self.last_t_s = self.first_t_s = -1.0
         self.unit = "ms"
@@ -146,6 +168,8 @@ class _Reader:
         time = float(t_s)
         # The reporter is a thread of its own, so its last line can land inside the summary.
         overlaps = self.stage < _Stage.DONE and self.last_t_s >= 0
+        if overlaps and self.stage > _Stage.RUNNING and time == self.last_t_s:
+            return  # the last line, quoted again
         if time < self.last_t_s or time <= self.first_t_s or (self.stage > _Stage.RUNNING and not overlaps):
             self.finish()
         if self.last_t_s < 0:
@@ -163,12 +187,21 @@ class _Reader:
             if self.run.trial.get("threads", threads) != threads:
                 self.finish()
             self.run.trial["threads"] = threads
+            self.run.has_header = True
+            self.run.workload = {**self.command, "rate": 0}
+        elif label == "Target transaction rate" and (number := _NUMBER.match(value)):
+            self.run.workload["rate"] = int(float(number[1]))
         elif label == "execution time (avg/stddev)":
             if self.stage == _Stage.SUMMARY:
                 self.stage = _Stage.DONE
             self.in_checkpoint = False
         elif self.in_checkpoint:
             return
+        elif label in ("read", "write") and _NUMBER.fullmatch(value):
+            if "transactions" in self.run.trial:
+                self.finish()
+            self._reach(_Stage.SUMMARY)
+            self.statements[f"{label}s"] = float(value)
         elif label in _COUNTS and (match := _COUNT_AND_RATE.match(value)):
             count, rate = _COUNTS[label]
             if count == "transactions" and count in self.run.trial:

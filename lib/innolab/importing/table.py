@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from typing import Any
 
 from innolab.importing import values
@@ -17,6 +17,9 @@ _DELIMITERS = "\t;,| "
 _END = "\0"  # read after the last line, to find a quote that has swallowed the rest
 _SUMMARY = re.compile(r"(?:grand |sub)?(?:totals?|sum|average|avg|mean|median):?", re.IGNORECASE)
 _REMARK = re.compile(r"(?:^|_)(?:date|time|timestamp|started|notes?|comments?|remarks?|command|id)(?:_|$)")
+_SETTING = re.compile(
+    r"(?:innodb_)?(?:(?:(?:buffer_)?pool|bp|log_file)(?:_size)?(?:_[gm]i?b?)?|io_capacity)|warehouses?|tables|table_size|scale"
+)
 _SECRET_COLUMN = re.compile(r"(?:^|_)(?:pass|pwd|pw|token)(?:_|$)|passw|secret")
 
 Row = tuple[int, list[str]]  # its line, and its cells
@@ -120,7 +123,10 @@ def _results(rows: Iterator[Row], header: list[str], columns: dict[int, Column],
     """The rows that are runs: no rules, remarks, totals or repeats of the header."""
     threads = next(at for at, own in columns.items() if own.name == "threads")
     body: list[Row] = []
+    starts = [0]  # where the rows under each header begin
     for line, cells in rows:
+        if cells == header:
+            starts.append(len(body))
         filled = [cell for cell in cells if re.search(r"\w", cell)]
         if not filled or cells == header or cells[0].startswith("# "):
             continue
@@ -135,6 +141,7 @@ def _results(rows: Iterator[Row], header: list[str], columns: dict[int, Column],
             body.append((line, cells))
     if len(body) > 1 and len(body[-1][1]) < min(len(header), *(len(cells) for _, cells in body[:-1])):
         notes["the last row is cut off, and is left out"] = body.pop()[0]
+    body = _without_copies(body, starts, notes)
     needed = max(at for at, own in columns.items() if own.name in ("threads", *THROUGHPUTS)) + 1
     for line, cells in body:
         if len(cells) < needed:
@@ -143,9 +150,20 @@ def _results(rows: Iterator[Row], header: list[str], columns: dict[int, Column],
     return body
 
 
+def _without_copies(body: list[Row], starts: list[int], notes: dict[str, int]) -> list[Row]:
+    """Two rows may agree by chance, but not all the rows under one header with all those under another."""
+    blocks: dict[tuple[tuple[str, ...], ...], list[Row]] = {}
+    for start, end in pairwise([*starts, len(body)]):
+        block = body[start:end]
+        if block and blocks.setdefault(tuple(tuple(cells) for _, cells in block), block) is not block:
+            notes.setdefault("the table is a copy of one above, and is left out", block[0][0])
+    return list(chain.from_iterable(blocks.values()))
+
+
 def _is_factor(own: Column, cells: list[Any]) -> bool:
     """Whether a column describes the arm. A setting's values recur; those of a further measurement do not."""
     if own.is_measured or own.name in ("threads", "repeat", "status") or _REMARK.search(own.name):
         return False
     counts = Counter(value for value in cells if value is not None)
-    return bool(counts) and (isinstance(next(iter(counts)), str) or min(counts.values()) > 1)
+    mostly_recur = 2 * sum(count > 1 for count in counts.values()) > len(counts)
+    return bool(counts) and (isinstance(next(iter(counts)), str) or mostly_recur or bool(_SETTING.fullmatch(own.name)))

@@ -15,8 +15,9 @@ _OLD = re.compile(r"(\d{1,9}), +(\d{1,15})\(\d+\):")
 _LIKE_AN_INTERVAL = re.compile(r"\d+, +(?:t|\d+\()")
 _PARAMETER = re.compile(r"\[(connection|warehouse|measure)\]: *(\d{1,9})\b")
 _COLUMNS = {"connection": "threads", "warehouse": "warehouses", "measure": "duration_s"}
+_RAMP_UP = re.compile(r"(?:\[rampup\]: *|RAMP-UP TIME\.?\( *)(\d{1,9}) +\(?sec")
 _MEAN = re.compile(r"avg_rt: +(\d{1,15}\.\d+) ")
-_FAILURES = re.compile(r"\[([0-4])\] +sc: *\d+ +lt: *\d+ +rt: *\d+ +fl: *(\d{1,15})")
+_ERRORS = re.compile(r"\[([0-4])\] +sc: *\d+ +lt: *\d+ +rt: *(\d{1,15}) +fl: *(\d{1,15})")
 _DURATION = re.compile(r"in (\d{1,9}) sec\.")
 _TPMC = re.compile(r"(\d{1,15}(?:\.\d+)?) +TpmC")
 _DEFAULT_STEP_S = 10
@@ -36,6 +37,7 @@ class _Reader:
     started: bool  # past the parameters
     last_t_s: int
     step_s: int
+    ramp_up_s: int | None
 
     def __init__(self) -> None:
         self.runs: list[LoggedRun] = []
@@ -58,15 +60,16 @@ class _Reader:
             if self.started or trial.get(column, value) != value:
                 self.finish()
             self.run.trial[column] = value
+            self.run.has_header = True
         elif line.startswith(("RAMP-UP TIME", "MEASURING START")):
             if self.step_s or "tpmc" in trial:
                 self.finish()
-            self.started = True
-        elif match := _FAILURES.match(line):
+            self.started = self.run.has_header = True
+        elif match := _ERRORS.match(line):
             if "tpmc" in trial:
                 self.finish()
             self.started = True
-            self.failures.setdefault(match[1], int(match[2]))  # the totals are printed twice
+            self.errors.setdefault(match[1], int(match[2]) + int(match[3]))  # the totals are printed twice
             if match[1] == "0" and (mean := _MEAN.search(line)):  # New-Order
                 self.run.trial["mean_ms"] = float(mean[1])
         elif match := _DURATION.match(line):
@@ -76,13 +79,18 @@ class _Reader:
                 self.finish()
             self.started = True
             self.run.trial["tpmc"] = float(match[1])
+        if match := _RAMP_UP.match(line):
+            self.ramp_up_s = int(match[1])
 
     def finish(self) -> None:
         run, trial = self.run, self.run.trial
         if run.interval_rows:
             self._counts_to_rates()
-        if self.failures:
-            trial["errors"] = sum(self.failures.values())
+        if self.errors:
+            trial["errors"] = sum(self.errors.values())
+        if "mean_ms" in trial:
+            self._take_ramp_up_out_of_mean()
+        run.workload = {"tool": "tpcc-mysql"} | {name: trial[name] for name in ("warehouses",) if name in trial}
         if "tpmc" not in trial:
             trial["duration_s"] = self.last_t_s or nan
         if "tpmc" in trial or "threads" in trial or run.interval_rows:
@@ -94,7 +102,20 @@ class _Reader:
         self.run = LoggedRun(self.line, {})
         self.started = False
         self.last_t_s = self.step_s = 0
-        self.failures: dict[str, int] = {}
+        self.ramp_up_s = None
+        self.errors: dict[str, int] = {}  # retries and failures, for each type of transaction
+
+    def _take_ramp_up_out_of_mean(self) -> None:
+        """avg_rt is the time taken since the ramp-up began, over the transactions counted since it ended."""
+        run, trial = self.run, self.run.trial
+        printed, measured_s = trial.pop("mean_ms"), trial.get("duration_s")
+        if self.ramp_up_s is None or not measured_s:
+            run.notes["avg_rt includes a ramp-up of unknown length, and is left out"] = run.line
+            return
+        # Connections are always busy, so the time that they spend grows evenly with the length of the run.
+        trial["mean_ms"] = round(printed * measured_s / (measured_s + self.ramp_up_s), 3)
+        if self.ramp_up_s:
+            run.notes["avg_rt includes the ramp-up, so mean_ms is an estimate with that share taken out"] = run.line
 
     def _interval(self, t_s: int, new_orders: float, percentile: float, tail: float, p99: float, most: float) -> None:
         if not t_s:

@@ -14,6 +14,7 @@ _UNIT = re.compile(r"(?<=\d) ?([^\W\d]{1,7})$")
 _SECRET = re.compile(
     r"""((?:passw(?:or)?d|pwd)\s{0,3}[=: ]\s{0,3}|(?<!\S)-p ?|://[^:/\s]{0,99}:)("[^"]*"|'[^']*'|\S+)""", re.IGNORECASE
 )
+_VERSION_COLUMN = re.compile(r"version|engine|^(?:release|kernel|build|server|mysql|mariadb)$")
 
 Cell = tuple[int, str]  # its line, and its text
 
@@ -52,10 +53,17 @@ def read(column: Column, cells: list[Cell], mark: str) -> list[Any]:
     if column.is_measured:
         return [_measurement(column, line, text, mark) for line, text in cells]
     numbers = {text: _number(text, mark) for _, text in cells if text}
-    if None in numbers.values() or re.search("version|engine", column.name):
+    if None in numbers.values() or _VERSION_COLUMN.search(column.name) or _are_versions(numbers):
         return _labels([text for _, text in cells])
     whole = {text: int(number) for text, number in numbers.items() if number is not None and number % 1 == 0}
     return [whole.get(text, numbers.get(text)) for _, text in cells]
+
+
+def _are_versions(texts: Iterable[str]) -> bool:
+    """Whether 8.10 stands beside such as 8.1 or 8.9. Numbers have either the same decimals or no last zero."""
+    decimals = [match[1] for text in texts if (match := re.fullmatch(r"\d+\.(\d+)", text))]
+    shortest = min(map(len, decimals), default=0)
+    return any(len(digits) > shortest and digits[0] != "0" and digits[-1] == "0" for digits in decimals)
 
 
 def _number(text: str, mark: str) -> float | None:
