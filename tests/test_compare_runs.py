@@ -112,3 +112,64 @@ def test_the_notebook_gives_a_bare_ratio_for_single_runs_and_keeps_names_as_text
     html = "".join(line for output in outputs for line in output.get("data", {}).get("text/html", []))
     assert "&lt;img src=x&gt;" in html
     assert "<img" not in html
+
+
+def analysed(tmp_path, monkeypatch, **parameters):
+    """The notebook's printed text, its findings, and the names of its figures."""
+    out, executed = tmp_path / "out", tmp_path / "executed.ipynb"
+    out.mkdir()
+    monkeypatch.setenv("INNOLAB_OUTPUT", str(out))
+    papermill.execute_notebook(ROOT / "notebooks/compare_runs.ipynb", executed, parameters, progress_bar=False)
+    outputs = [output for cell in json.loads(executed.read_text())["cells"] for output in cell.get("outputs", [])]
+    printed = "".join(line for output in outputs for line in output.get("text", []))
+    findings = pd.read_csv(out / "findings.csv") if (out / "findings.csv").exists() else None
+    return printed, findings, {path.stem for path in (out / "figures").iterdir()}
+
+
+def test_a_factor_that_by_leaves_out_is_no_repeat(tmp_path, monkeypatch):
+    for pool_gb in range(1, 15):
+        for kernel, tps in (("a", 100 * pool_gb), ("b", 100 * pool_gb + 10 * pool_gb**2)):
+            write_log(tmp_path / f"logs/{kernel}-{pool_gb}.log", (8, tps))
+    how = {"runs": [str(tmp_path / "logs")], "by": ["kernel"], "pattern": "{kernel}-{pool_gb}.log"}
+    _, findings, figures = analysed(tmp_path, monkeypatch, **how)
+    assert list(findings["measured"]) == pytest.approx([1 + pool_gb / 10 for pool_gb in range(1, 15)])
+    assert findings["ci_low"].isna().all()
+    assert findings["claim"][0] == "b is faster than a with pool_gb = 1, threads = 8"
+    assert "ratios" in figures
+
+
+def test_a_file_copied_among_pooled_files_is_no_repeat(tmp_path):
+    for name, tps in (("1.log", 100), ("2.log", 101), ("copy of 2.log", 101)):
+        write_log(tmp_path / "old" / name, (8, tps))
+    run = gather_runs([tmp_path / "old"], by=["run"])
+    assert (list(run.trials["tps"]), run.manifest["within"]) == ([100, 101], [])
+    assert "copy of 2.log, line 1: the run is a copy" in run.manifest["notes"][0]
+
+
+def test_logs_of_two_workloads_are_compared_workload_by_workload(tmp_path):
+    reading = LOG.replace(" 4800\n", " 0\n")
+    for name, tps in (("old", 100), ("new", 120)):
+        (tmp_path / name).write_text(LOG.replace("399.87", f"{tps}.00") + reading.replace("399.87", "900.00"))
+    run = gather_runs([tmp_path / "old", tmp_path / "new"])
+    ratios = lab.ratios(run.trials, "tps", "arm", "old", by=run.manifest["within"], paired=False)
+    assert ratios[["ratio", "repeats"]].round(3).to_numpy().tolist() == [[1, 1], [1.2, 1]]
+
+
+def test_a_run_that_hung_is_drawn(tmp_path, monkeypatch):
+    line = "[ {}s ] thds: 8 tps: {}.00 qps: {}.00 (r/w/o: 0/0/0) lat (ms,95%): 1.00 err/s: 0.00 reconn/s: 0.00\n"
+    seconds = "".join(line.format(t_s, tps, tps) for t_s, tps in enumerate([90, 95, 92, 20, 0, 0], 1))
+    (path := tmp_path / "hung.log").write_text(LOG[: LOG.index("[ 1s")] + seconds)
+    run = gather_runs([path])
+    assert (len(run.trials), len(run.failed)) == (0, 1)
+    assert run.table("stalls")[["start_s", "end_s"]].to_numpy().tolist() == [[3, 6]]
+    printed, _, figures = analysed(tmp_path, monkeypatch, runs=[str(path)])
+    assert "completed nothing from 4 s on" in printed
+    assert "time_series" in figures
+
+
+def test_scripts_without_transactions_are_compared_by_their_queries(tmp_path, monkeypatch):
+    for name, qps in (("old", "100.00"), ("new", "300.00")):
+        (tmp_path / name).write_text(LOG.replace("1200   (399.87", "0   (0.00").replace("7997.33", qps))
+    printed, findings, _ = analysed(tmp_path, monkeypatch, runs=[str(tmp_path / "old"), str(tmp_path / "new")])
+    assert "Comparing queries per second" in printed
+    assert list(findings["measured"]) == pytest.approx([3])
