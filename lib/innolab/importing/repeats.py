@@ -1,7 +1,8 @@
 """Keep out of the repeats what is not one: a copy of a run, a quoted example, and a run of another workload."""
 
 import re
-from collections import defaultdict
+import zlib
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -38,7 +39,7 @@ def without_copies(runs: list[LoggedRun], factors: Sequence[str]) -> tuple[list[
     copies: dict[int, str] = {}
     for run in runs:
         trial = run.trial
-        figure = trial.get("tps") or trial.get("qps") or trial.get("tpmc") or run.interval_rows.tobytes()
+        figure = trial.get("tps") or trial.get("qps") or trial.get("tpmc") or zlib.crc32(run.interval_rows)
         if not (run.workload and figure):  # two rows of a table may well agree, as they hold so few figures
             continue
         alike = seen[_arm(run, factors), figure]
@@ -57,7 +58,7 @@ def name_workloads(runs: list[LoggedRun], factors: Sequence[str]) -> bool:
     """Give each log's run the name of its workload. Returns whether only that tells some runs apart."""
     logs = [run for run in runs if run.workload]
     stated = {(name, value) for run in logs for name, value in run.workload.items() if name not in (*_MIX, "retried")}
-    varying = {name for name, _ in stated if sum(name == other for other, _ in stated) > 1}
+    varying = {name for name, count in Counter(name for name, _ in stated).items() if count > 1}
     kinds: list[tuple[dict[str, Any], str]] = []
     names: dict[tuple[Any, ...], set[str]] = defaultdict(set)
     for run in sorted(logs, key=lambda run: -len(run.workload)):  # a run that says less joins one that says more
