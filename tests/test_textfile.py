@@ -17,6 +17,11 @@ def test_a_short_file_with_one_accent(text, word, encoding):
     assert textfile.decode(text.format(word).encode(encoding)) == text.format(word)
 
 
+@pytest.mark.parametrize("word", ["€", "£", "½", "©"])
+def test_valid_utf_8_is_never_taken_for_a_code_page(word):
+    assert textfile.decode(f"SELECT '{word}';".encode()) == f"SELECT '{word}';"
+
+
 def test_any_bytes_give_text():
     assert textfile.decode(b"") == ""
     assert textfile.decode(b"SELECT 1; -- \x81\x98 \n").startswith("SELECT 1;")

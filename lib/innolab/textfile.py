@@ -22,7 +22,8 @@ def decode(data: bytes) -> str:
     matches = from_bytes(
         data, cp_isolation=_ENCODINGS, threshold=math.inf, language_threshold=math.inf, preemptive_behaviour=False
     )
-    return str(matches.best())
+    # Valid UTF-8 is no accident, whichever reading scores best. UTF-16 with no mark is valid too, but full of NULs.
+    return str(max(matches, key=lambda match: match.encoding == "utf_8" and b"\0" not in data))
 
 
 def read(path: Path) -> str:

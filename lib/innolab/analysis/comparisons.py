@@ -12,6 +12,8 @@ from innolab.analysis.intervals import Doubtful, Estimate, mean, welch
 from innolab.errors import LabError, did_you_mean
 from innolab.results import schema
 
+_ORIGINS = ("run", "source", "line")  # where an imported trial came from
+
 Levels = Mapping[str, Any]
 
 
@@ -108,7 +110,7 @@ def _to_match(
     """
     matched: list[str] = []
     arm = [name for name in ("run", "experiment", "arm_id") if name in both] if "arm_id" in both else []
-    for name in both.columns.difference([*schema.RESULTS, *named, "source", "line", "io", "prepared"], sort=False):
+    for name in both.columns.difference([*schema.RESULTS, *named, *_ORIGINS], sort=False):
         levels = both[name].map(str)
         if levels.groupby(_cells(both, arm)).nunique().max() > 1 if arm else _measured(both[name]):
             continue

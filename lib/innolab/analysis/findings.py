@@ -67,16 +67,19 @@ def judge(claim: Claim, estimate: Estimate | None, smoke: bool = False) -> Findi
             verdict = "inconclusive"
             reason += f" So few can agree by luck, and they would not decide at twice that width. Run {FEWEST} or more."
         answer = _answer(cautious, claim, verdict)
+    value, low, high = (float(f"{number:.5g}") for number in (estimate.value, estimate.low, estimate.high))
     return Finding(
         claim.figure_id,
         claim.text,
         articles.figure(claim.figure_id)["article_states"] if claim.figure_id else "",
-        *(float(f"{number:.5g}") for number in (estimate.value, estimate.low, estimate.high)),
+        measured=value,
+        ci_low=low,
+        ci_high=high,
         verdict=verdict,
         reason=(f"{claim.note} {reason}" if claim.untestable else f"{reason} {claim.note}").strip(),  # a command last
         match=_match(estimate, claim) if claim.figure_id and verdict == "reproduced" else "",
         answer=answer if claim.words else "",
-    )  # type: ignore[misc]
+    )
 
 
 def _verdict(estimate: Estimate, claim: Claim) -> tuple[str, str]:

@@ -9,14 +9,14 @@ import psutil
 
 from innolab.errors import LabError, TrialFailed
 from innolab.host import cpu
-from innolab.load.interface import Job
+from innolab.load.interface import RETRIED, Job
 from innolab.processes import Placement
 from innolab.servers import counters
 from innolab.servers.connection import Connection, SqlError
 from innolab.servers.instance import Instance
 from innolab.workloads.script import Script
 
-_BAD_LUCK = (1020, 1062, 1205, 1213)  # a conflict, a duplicate key, a lock timeout, a deadlock: not mistakes
+_BAD_LUCK = (*RETRIED, 1062)  # a conflict or a duplicate key is no mistake in a script
 
 
 class ScriptFails(LabError):

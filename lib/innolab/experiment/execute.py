@@ -94,7 +94,7 @@ def _start_servers(group: Group, stack: ExitStack) -> list[Instance]:
 
 
 def _measure(group: Group, servers: list[Instance], stack: ExitStack, pulse: Callable[[], None]) -> list[Result]:
-    server_of = {}
+    server_of: dict[int, Instance] = {}
     for server, trials in zip(servers, group.servers(), strict=True):
         _prepare(server, trials[0].setup, group, stack)
         server_of |= {trial.arm_id: server for trial in trials}

@@ -132,6 +132,7 @@ class Recorder:
             placement=self._placements[1],
             io=load.io,
             queued=load.threads - 2 * server_cpus if batches else 0,
+            batch=load.batch,
             sliced=sliced,
             sysbench=catalog.in_sysbench(load.workload, {**setup.server.data.constants, **load.constants}),
         )

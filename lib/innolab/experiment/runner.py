@@ -29,7 +29,10 @@ class Experiment:
     superseded: list[str]  # gains the names of the experiments that this one replaces
 
     def run(self, goal: repeats.Goal | None, minutes: float) -> None:
-        self._entry = {"asked": plan.identity(self.trials, self.design), "first_repeats": self.design.repeats}
+        self._entry: dict[str, Any] = {
+            "asked": plan.identity(self.trials, self.design),
+            "first_repeats": self.design.repeats,
+        }
         self._outdated = self._find_outdated()
         if self.name not in self._outdated and (stored := self._plans().get(self.name)):
             self._entry = stored | self._entry

@@ -11,7 +11,9 @@ from innolab.experiment import parameters as params
 
 
 class Watch:
-    def __init__(self, namespace: Mapping[str, Any], declared: Mapping[str, params.Parameter], before: "Watch | None"):
+    def __init__(
+        self, namespace: Mapping[str, Any], declared: Mapping[str, params.Parameter], before: "Watch | None"
+    ) -> None:
         """`before` watched the study that this one replaces in the same kernel."""
         self._namespace, self._declared = namespace, declared
         self._given = {name: namespace[name] for name in declared if name in namespace}
@@ -65,7 +67,7 @@ class Watch:
         return owed + [(cell, name) for cell in cells for name in names if re.search(rf"\.{name}\b", cell)]
 
     def _parameters_in(self, cell: str) -> list[str]:
-        """What a cell sets, if it is the parameters cell or a plain value for a parameter, and not part of the study."""
+        """What a cell sets, if it is the parameters cell or only gives parameters plain values."""
         body = _parsed(cell).body
         values = [node.value for node in body if isinstance(node, ast.Assign)]
         names = params.assigned_names(cell) if body and len(values) == len(body) else []

@@ -112,7 +112,7 @@ def _open(name: Name, experiment: str, pattern: str, decimal: str) -> tuple[Run,
 
 
 def _locate(name: Name) -> Path:
-    path, reference = Path(os.path.expanduser(name)), paths.reference(str(name))
+    path, reference = paths.locate(name), paths.reference(str(name))
     return reference if not os.path.exists(path) and os.path.isdir(reference) else path
 
 

@@ -10,7 +10,8 @@ from innolab.errors import LabError
 from innolab.importing import captures, formats, logged, repeats, sources
 from innolab.importing.logged import BadLine, LoggedRun, NotResults
 from innolab.results import folder
-from innolab.results.run import COLUMNS, Run
+from innolab.results.run import Run
+from innolab.results.schema import COLUMNS
 
 Name = str | os.PathLike[str]
 

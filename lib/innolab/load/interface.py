@@ -26,6 +26,8 @@ class Job:
     placement: Placement = Placement()
     io: str = "io_uring"  # the native driver's first choice; it falls back to "epoll"
     queued: int = 0  # statements known to be waiting for a server CPU; the driver may sleep until as many have replies
+    batch: bool = False  # the driver may put its own cost before the promptness of its replies
+    sliced: bool = False  # the load comes in many short stretches
     sysbench: tuple[str, ...] = ()  # sysbench's own script for this workload, then its options
 
 
@@ -64,6 +66,7 @@ class Slice:
 class Driver(Protocol):
     pids: list[int]
     io: str | None
+    shortest_s: float  # of a slice
     prepared: bool  # whether any statement really runs as a prepared one
 
     def start(self, seconds: float, edge: Callable[[], None]) -> None:

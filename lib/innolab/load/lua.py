@@ -27,12 +27,15 @@ local function integer(value) return string.format("%d", value) end
 function thread_init() con = sysbench.sql.driver():connect() end
 """
 
-# Each thread says when its load ended and how often it completed each translated script. Then it waits, so that
-# disconnecting is not charged to the queries.
-_ENDING = f"""
+_SESSION = """
 local connect = thread_init
 function thread_init() connect() for _, sql in ipairs(session) do con:query(sql) end end
 function sysbench.hooks.before_restart_event() con:query("ROLLBACK") end
+"""
+
+# Each thread says when its load ended and how often it completed each translated script. Then it waits, so that
+# disconnecting is not charged to the queries.
+ENDING = f"""
 ffi.cdef "int clock_gettime(int, long *); int usleep(unsigned); long write(int, const char *, size_t);"
 function thread_done()
   local now = ffi.new("long[2]")
@@ -45,9 +48,9 @@ end
 """
 
 
-def source(job: Job) -> str:
-    body = f"require({_quoted(job.sysbench[0])})" if job.sysbench else "\n".join(_translation(job.scripts))
-    return f'ffi = require("ffi")\n{body}\nlocal session = {{{", ".join(map(_quoted, job.session))}}}{_ENDING}'
+def source(job: Job, ending: str) -> str:
+    body = f"require({quoted(job.sysbench[0])})" if job.sysbench else "\n".join(_translation(job.scripts))
+    return f'ffi = require("ffi")\n{body}\nlocal session = {{{", ".join(map(quoted, job.session))}}}{_SESSION}{ending}'
 
 
 def _translation(scripts: tuple[Script, ...]) -> Iterator[str]:
@@ -61,9 +64,9 @@ def _translation(scripts: tuple[Script, ...]) -> Iterator[str]:
             if not isinstance(step, Assignment):
                 yield f"con:query({_sql(step)})"
             elif step.template is None:
-                yield f"v[{_quoted(step.name)}] = {_expression(step.expression)}"
+                yield f"v[{quoted(step.name)}] = {_expression(step.expression)}"
             else:
-                yield f"v[{_quoted(step.name)}] = sysbench.rand.string({_quoted(step.template)})"
+                yield f"v[{quoted(step.name)}] = sysbench.rand.string({quoted(step.template)})"
         yield f"completed[{number}] = completed[{number}] + 1\nreturn\nend"
     yield "end"
 
@@ -71,8 +74,8 @@ def _translation(scripts: tuple[Script, ...]) -> Iterator[str]:
 def _sql(statement: Statement) -> str:
     def piece(part: str | Variable) -> str:
         if isinstance(part, str):
-            return _quoted(part)
-        value = f"v[{_quoted(part.name)}]"
+            return quoted(part)
+        value = f"v[{quoted(part.name)}]"
         return f"integer({value})" if part.template is None else f""""'" .. {value} .. "'\""""
 
     return " .. ".join(map(piece, statement.parts))
@@ -81,7 +84,7 @@ def _sql(statement: Statement) -> str:
 def _expression(expression: Expression) -> str:
     operation, operands = expression.operation, [_expression(operand) for operand in expression.operands]
     if not operands:
-        return f"v[{_quoted(expression.name)}]" if expression.name else f"({expression.value})"
+        return f"v[{quoted(expression.name)}]" if expression.name else f"({expression.value})"
     if operation in ("+", "-", "*"):
         return f"({operands[0]} {operation} {operands[1]})"
     if operation == "random_zipfian":
@@ -90,5 +93,5 @@ def _expression(expression: Expression) -> str:
     return f"{function}({', '.join(operands)})"
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     return '"' + "".join(chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:03}" for b in text.encode()) + '"'

@@ -1,4 +1,4 @@
-"""sysbench as a driver. It cannot pause, so each slice is a new process and lasts whole seconds.
+"""sysbench as a driver, by its own accounts. Each stretch of load is a new process, and lasts whole seconds.
 
 Its own count of queries includes failed attempts, so queries are counted from the scripts that completed. It reports
 only transactions for each second, so a tick's queries assume the slice's mix. It times no single statement, draws a
@@ -10,7 +10,7 @@ import shutil
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from subprocess import PIPE, STDOUT, Popen
@@ -25,6 +25,7 @@ _SOCKET = "socket"
 
 class Sysbench:
     io: str | None = None
+    shortest_s = 1.0
 
     def __init__(self, job: Job) -> None:
         self.job = job
@@ -33,31 +34,17 @@ class Sysbench:
         self._process: Popen[bytes] | None = None
         self._output = processes.Lines()
         self._slices = 0
+        self._log: list[str] = []
 
     def start(self, seconds: float, edge: Callable[[], None]) -> None:
         self._seconds, self._edge = max(1, round(seconds)), edge
-        self._log: list[str] = []
+        self._log = []
         self._finished_at: list[float] = []
         self._completed: Counter[str] = Counter()
         self._slices += 1
-        # Every user can see a command line, and sysbench's option file cannot hold every password.
-        address, placement = self.job.address, self.job.placement
-        placement = replace(placement, environment=(*placement.environment, ("MYSQL_PWD", address.password)))
-        with tempfile.TemporaryDirectory(prefix="innolab-") as folder:
-            script = Path(folder, "workload.lua")
-            script.write_text(lua.source(self.job), encoding="utf-8")
-            if address.socket:  # sysbench would split the socket's own path at a comma
-                Path(folder, _SOCKET).symlink_to(Path(address.socket).absolute())
-            options = [f"--{name}={value}" for name, value in self._options().items()]
-            command = ["sysbench", *options, str(script), *self.job.sysbench[1:], "run"]
-            self._process = processes.spawn(command, placement, stdout=PIPE, stderr=STDOUT, cwd=folder)
-            self.pids = [self._process.pid]
-            self._output.follow(self._process)
-            deadline = time.monotonic() + processes.patience() + self.job.threads / 20
-            while "Threads started!" not in self._log[-1:]:
-                if not (item := self._output.next(deadline)) or item[1] is None:
-                    raise self._failure()
-                self._log.append(item[1])
+        source = lua.source(self.job, lua.ENDING)
+        options = {"time": self._seconds, "report-interval": int(self._seconds > 1), "histogram": "on"}
+        self._launch(source, options | {"rand-seed": (self.job.seed + self._slices) % 2**31 or 1})
         edge()
 
     def wait(self, timeout: float) -> Slice | None:
@@ -80,6 +67,27 @@ class Sysbench:
         if self._process:
             processes.kill(self._process)
 
+    def _launch(self, source: str, own_options: Mapping[str, object]) -> None:
+        """Start sysbench, and wait until its threads have connected."""
+        # Every user can see a command line, and sysbench's option file cannot hold every password.
+        address, placement = self.job.address, self.job.placement
+        placement = replace(placement, environment=(*placement.environment, ("MYSQL_PWD", address.password)))
+        with tempfile.TemporaryDirectory(prefix="innolab-") as folder:
+            script = Path(folder, "workload.lua")
+            script.write_text(source, encoding="utf-8")
+            if address.socket:  # sysbench would split the socket's own path at a comma
+                Path(folder, _SOCKET).symlink_to(Path(address.socket).absolute())
+            options = [f"--{name}={value}" for name, value in {**self._options(), **own_options}.items()]
+            command = ["sysbench", *options, str(script), *self.job.sysbench[1:], "run"]
+            self._process = processes.spawn(command, placement, stdin=PIPE, stdout=PIPE, stderr=STDOUT, cwd=folder)
+            self.pids = [self._process.pid]
+            self._output.follow(self._process)
+            deadline = time.monotonic() + processes.patience() + self.job.threads / 20
+            while "Threads started!" not in self._log[-1:]:
+                if not (item := self._output.next(deadline)) or item[1] is None:
+                    raise self._failure()
+                self._log.append(item[1])
+
     def _options(self) -> dict[str, object]:
         job, address = self.job, self.job.address
         where = (
@@ -90,9 +98,7 @@ class Sysbench:
             **{"mysql-user": address.user, "mysql-db": address.database, "db-driver": "mysql"},
             "mysql-ignore-errors": ",".join(map(str, RETRIED)),
             "db-ps-mode": "auto" if job.prepared else "disable",
-            **{"threads": job.threads, "time": self._seconds, "rate": round(job.rate or 0)},
-            **{"rand-type": "uniform", "rand-seed": (job.seed + self._slices) % 2**31 or 1},
-            **{"report-interval": int(self._seconds > 1), "histogram": "on"},
+            **{"threads": job.threads, "rate": round(job.rate or 0), "rand-type": "uniform"},
         }
 
     def _result(self) -> Slice:

@@ -22,6 +22,8 @@ from innolab.load.interface import TICK_NS, Job, Slice
 
 
 class Workers:
+    shortest_s = 0.0
+
     def __init__(self, job: Job, launch: Callable[["Workers", range], None], prepared: bool) -> None:
         self.job, self.prepared = job, prepared
         self.pids: list[int] = []
@@ -103,7 +105,7 @@ class Workers:
             **{name: done[name] for name in ("transactions", "queries", "retries", "backlog")},
             max_ms=done["max_ns"] / 1e6,
             total_ms=done["total_ns"] / 1e6,
-            latency=Counter({_upper_ms(int(bucket)): count for bucket, count in done["buckets"].items()}),
+            latency=Counter({upper_ms(int(bucket)): count for bucket, count in done["buckets"].items()}),
             errors=Counter(done["errors"]),
             scripts=self._by_name(done["scripts"]),
             failed=self._by_name(done["failed"]),
@@ -121,6 +123,6 @@ class Workers:
         return f"{script.name}, line {script.statements()[statement_index].line}"
 
 
-def _upper_ms(bucket: int) -> float:
+def upper_ms(bucket: int) -> float:
     octave, step = divmod(bucket, 32)
     return float(f"{((33 + step) << (octave - 5)) / 1e6:.4g}")

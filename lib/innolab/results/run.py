@@ -7,7 +7,6 @@ from typing import Any
 import pandas as pd
 
 from innolab.results import schema
-from innolab.results.schema import COLUMNS as COLUMNS
 
 
 @dataclass(frozen=True, eq=False)

@@ -31,7 +31,7 @@ class Address:
         """A connection for load, in autocommit, that has run the `session` statements."""
         try:
             connection = pymysql.connect(
-                user=self.user, password=self.password, database=self.database, **self._options(None)
+                user=self.user, password=self.password.encode(), database=self.database, **self._options(None)
             )
             for sql in session:
                 connection.query(sql)
@@ -59,10 +59,10 @@ class Address:
 
     def engine(self, timeout: float | None) -> sqlalchemy.Engine:
         """For control and sampling. Autocommit keeps a sampler from holding a read view."""
-        url = sqlalchemy.URL.create("mysql+pymysql", self.user, self.password, database=self.database)
+        url = sqlalchemy.URL.create("mysql+pymysql", self.user, database=self.database)
         return sqlalchemy.create_engine(
             url,
-            connect_args=self._options(timeout),
+            connect_args={"password": self.password.encode(), **self._options(timeout)},
             isolation_level="AUTOCOMMIT",
             poolclass=sqlalchemy.NullPool,
             execution_options={"no_parameters": True},

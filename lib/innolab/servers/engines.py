@@ -32,6 +32,7 @@ class Engine:
     binary: Path = Path()  # these two are empty for a server that the lab did not start
     basedir: Path = Path()
     options: frozenset[str] = field(default=frozenset(), repr=False)  # every option that it knows
+    groups: tuple[str, ...] = field(default=(), repr=False)  # of an option file, that it reads
 
     @property
     def name(self) -> str:
@@ -121,4 +122,7 @@ def _inspect(binary: Path) -> Engine:
         command += ["--skip-grant-tables", *(["--user=root"] if os.geteuid() == 0 else [])]
         text = processes.output([*command, "--verbose", "--help"])
     options = frozenset(name.replace("-", "_") for name in re.findall(r"^  (?:-\S, )?--([\w-]+)", text, re.MULTILINE))
-    return Engine(*found, binary, binary.parents[1], options)
+    groups = re.search(r"^The following groups are read: (.*)", text, re.MULTILINE)
+    return Engine(
+        *found, binary, binary.parents[1], options, tuple(groups[1].split() if groups else ["mysqld", "server"])
+    )

@@ -165,7 +165,7 @@ class Sandbox(Instance):
     def kill(self) -> None:
         if self._process:
             processes.kill(self._process)
-        if hasattr(self, "_control"):
+        if hasattr(self, "control"):
             self.control.close()
             del self.control
 

@@ -57,7 +57,7 @@ def read_option_file(source: str | Path, engine: str = "mysql-8.4") -> Baseline:
 
 def sanitise(source: str | Path, engine: Engine) -> list[Line]:
     """What becomes of each line that this engine would read."""
-    entries = optionfile.read(source, _groups(engine))
+    entries = optionfile.read(source, engine.groups)
     if not any(isinstance(entry, Option) for entry in entries):
         lost = [f" Line {e.line} ({e.name}): {e.problem}." for e in entries if isinstance(e, Include) and e.problem]
         name = "The option file" if "\n" in str(source) else source
@@ -84,14 +84,6 @@ def settings(lines: Sequence[Line]) -> dict[str, Any]:
                 [*found.get(line.name, []), line.value] if line.name in vetting.CUMULATIVE else line.value
             )
     return found
-
-
-def _groups(engine: Engine) -> list[str]:
-    series = engine.series.partition("-")[2]
-    programs = ["mysqld", "mariadb", "mariadbd"] if engine.flavor == "mariadb" else ["mysqld"]
-    shared = ["server", "client-server", "galera"] if engine.flavor == "mariadb" else ["server"]
-    versions = [series, str(engine.version[0])] if engine.since((999,), (12,)) else [series]
-    return [*shared, *programs, *(f"{program}-{version}" for program in programs for version in versions)]
 
 
 def _judge(entry: Option | Include, engine: Engine) -> Line:

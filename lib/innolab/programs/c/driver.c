@@ -200,14 +200,14 @@ static void run_slice(int64_t length) {
 int main(void) {
     setvbuf(stdout, NULL, _IOLBF, 1 << 16);
     prctl(PR_SET_TIMERSLACK, 1ul);
-    bool try_uring = read_number();
+    bool try_uring = read_number(), yielding = read_number();
     batch = (int)read_number();
     gap_ps = read_number();
     ticks.step_ns = read_number();
     for (int64_t codes = read_number(); codes--;) retried[(uint16_t)read_number()] = true;
     /* Do not preempt the server for each reply: let replies pile up and handle them together, at half the cost.
      * A fixed rate has appointments to keep, so it stays as it is. */
-    if (!gap_ps) sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
+    if (yielding && !gap_ps) sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
     program = program_read();
     count = (int)read_number();
     int *fds = allocate((size_t)count, sizeof *fds);
