@@ -1,4 +1,5 @@
 import os
+import signal
 import uuid
 
 import matplotlib
@@ -14,6 +15,12 @@ matplotlib.use("Agg")
 def own_machine_lock(tmp_path_factory):
     """No test depends on speed, so they run side by side and need not wait for the machine."""
     os.environ["INNOLAB_LOCK"] = str(tmp_path_factory.mktemp("lock") / "machine")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c_works():
+    """A shell's background job ignores Ctrl-C, and the processes that tests interrupt would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

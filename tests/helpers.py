@@ -5,11 +5,13 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import nbformat
 import psutil
 import pytest
 
 import innolab as lab
+from innolab.experiment.surroundings import OUTPUT
 
 ROOT = Path(__file__).parents[1]
 NOTEBOOKS = sorted(path.stem for path in (ROOT / "notebooks").glob("*.ipynb"))
@@ -59,17 +61,29 @@ def status_deltas(*names):
     return probe
 
 
-def write_study(path, repeats):
+def write_study(path, repeats, *more):
     """A new study is one notebook. This one is as small as they come."""
     cells = [
-        nbformat.v4.new_code_cell('run_dir = ""\nscheduler = ""', metadata={"tags": ["parameters"]}),
+        nbformat.v4.new_code_cell('run_dir = ""\nscheduler = ""\nprofile = "smoke"', metadata={"tags": ["parameters"]}),
         nbformat.v4.new_code_cell(
             "import innolab as lab\n"
             "study = lab.Study('tiny', globals())\n"
             f"study.measure('load', lab.grid(threads=2), data=lab.sbtest(8, 1000), seconds=1.5, repeats={repeats})\n"
             "study.finish()"
         ),
+        *map(nbformat.v4.new_code_cell, more),
     ]
     metadata = {"kernelspec": {"name": "python3", "language": "python", "display_name": "Python 3"}}
     nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=metadata), path)
     return path
+
+
+def execute_here(notebook, output=None, **values):
+    """The cells in this process, which is many times quicker than starting a kernel."""
+    namespace = {"__name__": "__main__"} | ({OUTPUT: output} if output else {})
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            exec(cell.source, namespace)
+            plt.close("all")  # as a kernel does after each cell
+            namespace |= values if "parameters" in cell.metadata.get("tags", []) else {}
+    return namespace

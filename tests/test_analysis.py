@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import innolab as lab
-from innolab.analysis.findings import judge
+from innolab.analysis.findings import Claim, judge
 from innolab.experiment.limits import limit
 
 
@@ -48,18 +48,54 @@ def test_the_unpaired_interval_is_welchs():
 @pytest.mark.parametrize(
     ("estimate", "expect", "verdict"),
     [
-        (lab.Estimate(1.1, 1.01, 1.2, 3), "higher", "reproduced"),
-        (lab.Estimate(1.1, 1.01, 1.2, 3), "lower", "contradicted"),
+        (lab.Estimate(1.1, 1.01, 1.2, 5), "higher", "reproduced"),
+        (lab.Estimate(1.1, 1.01, 1.2, 5), "lower", "contradicted"),
         (lab.Estimate(1.1, 0.99, 1.2, 3), "higher", "inconclusive"),
-        (lab.Estimate(1.0, 0.97, 1.03, 3), "same", "reproduced"),
+        (lab.Estimate(1.0, 0.97, 1.03, 5), "same", "reproduced"),
         (lab.Estimate(1.0, 0.8, 1.2, 3), "same", "inconclusive"),
-        (lab.Estimate(1.2, 1.1, 1.3, 3), "same", "contradicted"),
+        (lab.Estimate(1.2, 1.1, 1.3, 5), "same", "contradicted"),
+        (lab.Estimate(0.82, 0.7, 0.96, 3), "lower", "inconclusive"),  # so few repeats can agree by luck
+        (lab.Estimate(0.2, 0.15, 0.267, 3), "lower", "reproduced"),
+        (lab.Estimate(3, 3, 3, 3), "higher", "inconclusive"),
         (lab.Estimate(2.0, n=1), "higher", "inconclusive"),
         (lab.Estimate(), "higher", "not_testable"),
     ],
 )
 def test_verdicts(estimate, expect, verdict):
-    assert judge("claim", estimate, "", expect, 1, 0.05, None, "").verdict == verdict
+    assert judge(Claim("claim", expect=expect), estimate).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("asked", "match"),
+    [
+        ({"article": 1.4}, "size"),
+        ({"article": 2.7}, "direction"),
+        ({}, "direction"),
+        ({"mechanism": True}, "mechanism"),
+    ],
+)
+def test_how_far_a_reproduced_claim_matches_its_article(asked, match):
+    claim = Claim("claim", "3.6m-socket", **asked)
+    assert judge(claim, around(1.25, 0.05)).match == match
+    assert judge(claim, around(1.01, 0.05)).match == ""
+
+
+@pytest.mark.parametrize(
+    ("value", "width", "answer", "verdict"),
+    [
+        (1.2, 0.05, "faster", "reproduced"),
+        (0.8, 0.05, "slower", "contradicted"),
+        (1.01, 0.02, "no difference", "inconclusive"),
+        (1.05, 0.2, "not yet decided", "inconclusive"),
+    ],
+)
+def test_a_question_of_ones_own_is_answered_in_its_words(value, width, answer, verdict):
+    finding = judge(Claim("claim", words=("faster", "slower")), around(value, width))
+    assert (finding.answer, finding.verdict) == (answer, verdict)
+
+
+def around(value, width):
+    return lab.Estimate(value, value / (1 + width), value * (1 + width), 8)
 
 
 def test_percentiles_come_from_the_merged_histogram():
@@ -87,7 +123,7 @@ def test_a_stall_gets_its_cause(during, cause):
         ),
         "metrics": pd.DataFrame(samples, columns=["trial_id", "t_s", "metric", "value"]),
     }
-    assert lab.stalls(lab.Run(tables, {})).values.tolist() == [[1, 5, 7, 2, 10, cause]]
+    assert lab.stalls(lab.Run(tables, {})).values.tolist() == [[1, 5, 7, 2, 10, cause, 1.6]]
 
 
 def usl_trials(levels, wobble=lambda n: 1):
@@ -115,6 +151,7 @@ def test_the_scalability_law_is_withheld_where_the_data_cannot_carry_it():
         (0.5, 7.4, 0, 64, "server CPU"),
         (0.1, 1, 0.9, 64, "disk"),
         (0.2, 2, 0, 64, "locks"),
+        (0.2, 2, np.nan, 64, "unknown"),
         (0.2, 0.6, 0, 1, "round trips"),
     ],
 )

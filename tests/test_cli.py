@@ -1,16 +1,20 @@
+import os
 import subprocess
 import sys
 
 import pytest
 
-from helpers import NOTEBOOKS, ROOT, innolab
+import innolab as lab
+from helpers import NOTEBOOKS, ROOT, innolab, write_study
 from innolab.analysis import articles
+from innolab.experiment.parameters import load_yaml, resolve
 
 
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
         ("run socket_vs_tcp -p threads abc", "threads takes whole numbers above zero, not 'abc'"),
+        ("run socket_vs_tcp -p threads 1,024", "thousands separator"),
         ("run socket_vs_tcp -p treads 8", "Did you mean threads?"),
         ("run socket_vs_tcp -p engines mysql-84", "Unknown engine 'mysql-84'"),
         ("run socket_vs_tcp -p run_dir /proc/nowhere", "Cannot use /proc/nowhere as the run folder"),
@@ -78,3 +82,38 @@ def test_clean_frees_the_cache_and_nothing_else(tmp_path, marked):
         (tmp_path / name).mkdir(parents=True)
     assert innolab("clean", env=marked | {"INNOLAB_CACHE": str(tmp_path)}).returncode == 0
     assert [path.name for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_an_error_in_a_users_cell_shows_its_line_and_keeps_the_notebook(tmp_path):
+    notebook = write_study(tmp_path / "tiny.ipynb", 0, "def share(n):\n    return 1 / n", "x = 1\nshare(0)")
+    done = innolab("run", notebook, "-p", "run_dir", tmp_path / "run")
+    assert "cell [4], line 2, with ZeroDivisionError" in done.stderr and "    return 1 / n\n" in done.stderr
+    assert done.returncode == 1 and "ZeroDivisionError" in (tmp_path / "run/executed.ipynb").read_text()
+
+
+def test_a_report_that_could_not_be_written_is_written_the_next_time(tmp_path):
+    obstacle = tmp_path / "run/report.html"
+    notebook = write_study(tmp_path / "tiny.ipynb", 1, f"import os\nif os.getenv('BLOCK'): os.mkdir('{obstacle}')")
+    command = ["run", notebook, "-p", "run_dir", tmp_path / "run"]
+    assert "Cannot write" in innolab(*command, env=os.environ | {"BLOCK": "1"}).stderr
+    obstacle.rmdir()
+    done = innolab(*command)
+    assert done.returncode == 0 and "read 1 stored trial" in done.stdout and obstacle.is_file()
+    assert "holds a finished run" in innolab(*command).stderr
+
+
+def test_compare_runs_writes_into_its_run_dir_but_never_into_a_run(tmp_path):
+    done = innolab("run", "compare_runs", "-p", "run_dir", tmp_path / "out")
+    assert done.returncode == 0 and "faster: socket is faster than tcp" in done.stdout, done.stdout + done.stderr
+    assert {"report.html", "findings.csv", "figures"} <= {path.name for path in (tmp_path / "out").iterdir()}
+    lab.Study("test", {"run_dir": tmp_path / "run"})
+    with pytest.raises(lab.LabError, match="holds a run"):
+        lab.Study("compare_runs", {"run_dir": tmp_path / "run"}, measures=False)
+
+
+def test_levels_that_look_like_numbers_stay_apart():
+    declared = {"releases": lab.Parameter(["8.0"]), "threads": lab.Parameter([1])}
+    for text in ("8.1,8.10", "[8.1, 8.10]"):
+        assert resolve(declared, {"releases": text})["releases"] == ["8.1", "8.10"]
+    with pytest.raises(lab.LabError, match="thousands separator"):
+        resolve(declared, load_yaml("threads: [1,024]"))

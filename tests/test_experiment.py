@@ -35,7 +35,7 @@ def test_the_seed_fixes_the_order():
     trials = [plan.Trial(n, {"threads": n}, setup.for_arm({"threads": n}, {})) for n in range(1, 7)]
 
     def orders(seed):
-        blocks = plan.make("x", trials, plan.Design(3, None, (), (), False, seed)).blocks
+        blocks = plan.make("x", trials, plan.Design(seed=seed)).blocks
         return [[group.trials[0].arm_id for group in block] for block in blocks]
 
     assert orders(1) == orders(1) != orders(2)
@@ -45,8 +45,8 @@ def test_the_seed_fixes_the_order():
 def test_what_is_stored_is_never_overwritten(study, tmp_path):
     first = study.measure("load", [{}], **BRIEF).trials
     assert study.measure("load", [{}], **BRIEF).trials.equals(first)
-    with pytest.raises(lab.LabError, match="another plan"):
-        study.measure("load", [{"threads": 3}], **BRIEF)
+    assert study.measure("load", [{"threads": 3}], **BRIEF).trials.threads.tolist() == [3]
+    assert study.run.superseded.qps.tolist() == first.qps.tolist() and len(study.run.trials) == 1
     study.finish()
     for values, words in (
         ({}, "finished run"),
@@ -110,3 +110,64 @@ def test_bolt_builds_another_binary_that_serves_load(study):
     options = BRIEF | {"build": lambda arm: build if arm["build"] == "bolt" else None, "probes": [inspect]}
     trials = study.measure("race", lab.grid(build=["stock", "bolt"]), **options).trials
     assert trials.set_index("build").bolted.to_dict() == {"stock": False, "bolt": True} and trials.errors.sum() == 0
+
+
+def test_an_edit_with_a_mistake_supersedes_nothing(study):
+    first = study.measure("load", [{}], **BRIEF).trials
+    with pytest.raises(lab.LabError, match="line 1"):
+        study.measure("load", [{}], workload="SELEKT 1;", **BRIEF)
+    assert study.measure("load", [{}], **BRIEF).trials.equals(first) and study.run.superseded.empty
+
+
+def test_a_family_is_superseded_together(study):
+    for threads in (1, 2):
+        study.measure(f"try {threads}", [{"threads": threads}], family="tries", **BRIEF)
+    assert len(study.run.trials) == 2
+    study.measure("try 1", [{"threads": 1}], family="tries", workload="SELECT 1;", **BRIEF)
+    assert study.run.trials.experiment.tolist() == ["try 1"] and len(study.run.superseded) == 2
+
+
+def test_an_experiment_with_no_arm_left_keeps_its_columns(study):
+    run = study.measure("none", lab.grid(size=[1], transport="tls"), sample=True, **BRIEF)
+    assert run.trials.empty and {"size", "stall_s", "limit", "tpmc"} <= set(run.trials)
+    assert {"size", "lock", "wait_s"} <= set(run.table("waits")) and "duration_s" in run.intervals
+    assert {"size", "pages_flushed_per_s"} <= set(lab.rates(run)) and lab.stalls(run).empty
+    assert lab.ratio(run.trials, "qps", {"size": 1}, {"size": 2}).n == 0
+    with pytest.raises(lab.LabError, match="no column 'qsp'. Did you mean qps"):
+        lab.ratio(run.trials, "qsp", {"size": 1}, {"size": 2})
+
+
+def test_factors_are_kept_as_given_and_options_as_run(study):
+    with pytest.raises(lab.LabError, match="factor cannot be called limit"):
+        study.measure("load", lab.grid(limit=[10]), **BRIEF)
+    arms = lab.grid(release=["8.1", "8.10"], prepared=True, driver="pymysql", threads=1)
+    trials = study.measure("load", arms, slice_s=0.1, **BRIEF).trials
+    assert trials.release.tolist() == ["8.1", "8.10"] and not trials.prepared.any()
+
+
+def test_a_setting_with_dashes_is_held_to_the_memory_check(study):
+    with pytest.raises(lab.LabError, match="GB of memory where this machine has"):
+        study.measure("load", [{}], settings={"innodb-buffer-pool-size": "900T"}, **BRIEF)
+
+
+def test_a_parameter_that_a_notebook_gains_locks_nobody_out(tmp_path):
+    namespace = {"run_dir": str(tmp_path)}
+    lab.Study("test", namespace, rows=lab.Parameter(1))
+    lab.Study("test", namespace, disk=lab.Parameter("real"), rows=lab.Parameter(1))
+    with pytest.raises(lab.LabError, match="other parameters"):
+        lab.Study("test", namespace | {"disk": "iops=1"}, disk=lab.Parameter("real"), rows=lab.Parameter(1))
+
+
+def test_a_printed_folder_is_found_from_any_directory(tmp_path, monkeypatch, capsys):
+    for name in ("home/notebooks", "elsewhere"):
+        (tmp_path / name).mkdir(parents=True)
+    monkeypatch.setenv("INNOLAB_HOME", str(tmp_path / "home"))
+    for run_dir in ("", "mine"):
+        monkeypatch.chdir(tmp_path / "home/notebooks")
+        lab.Study("test", {"run_dir": run_dir})
+        printed = capsys.readouterr().out.split()[-1]
+        for place in ("home", "home/notebooks", "elsewhere"):
+            monkeypatch.chdir(tmp_path / place)
+            lab.Study("test", {"run_dir": printed})
+            assert capsys.readouterr().out == f"Resuming the run in {printed}\n"
+            assert lab.read_run(printed).manifest["study"] == "test"

@@ -5,15 +5,15 @@ import runpy
 import shlex
 import shutil
 
-import matplotlib.pyplot as plt
 import pandas as pd
 import pytest
 
 import innolab as lab
-from helpers import NOTEBOOKS, ROOT, innolab
-from innolab import progress
+from helpers import NOTEBOOKS, ROOT, execute_here, innolab
 from innolab.analysis import articles
 from innolab.cli import notebooks
+from innolab.experiment.parameters import assigned_names
+from innolab.experiment.staleness import _names_set
 
 MEASURING = [name for name in NOTEBOOKS if name != "compare_runs"]
 EXERCISES = [
@@ -21,17 +21,6 @@ EXERCISES = [
     for name in NOTEBOOKS
     for words in re.findall(r"`(-p [^`]+)`", notebooks.load(name).cells[-1].source.partition("## Exercises")[2])
 ]
-
-
-def execute_here(notebook, **values):
-    """The cells in this process, which is many times quicker than starting a kernel."""
-    namespace = {}
-    for cell in notebook.cells:
-        if cell.cell_type == "code":
-            exec(cell.source, namespace)
-            plt.close("all")  # as a kernel does after each cell
-            namespace |= values if "parameters" in cell.metadata.get("tags", []) else {}
-    return namespace
 
 
 def contents(folder):
@@ -76,11 +65,10 @@ def test_smoke_runs_and_gives_no_verdict(tmp_path, marked, name):
 
 
 @pytest.mark.parametrize("figure_id", articles.figures())
-def test_every_figure_replays_from_its_own_cells(tmp_path, monkeypatch, figure_id):
-    monkeypatch.setenv(progress.OUTPUT, str(tmp_path))
+def test_every_figure_replays_from_its_own_cells(tmp_path, figure_id):
     notebook = notebooks.load(articles.figure(figure_id)["notebook"])
     notebooks.only_for(notebook, figure_id)
-    execute_here(notebook, mode="replay", figure=figure_id)
+    execute_here(notebook, tmp_path, mode="replay", figure=figure_id)
     assert len(pd.read_csv(tmp_path / f"figures/{figure_id}.csv")) > 1
     assert all((tmp_path / f"figures/{figure_id}.{kind}").stat().st_size > 5000 for kind in ("png", "svg"))
     assert figure_id in set(pd.read_csv(tmp_path / "findings.csv").figure_id)
@@ -147,6 +135,13 @@ def test_a_committed_notebook_has_its_outputs_and_nothing_local(name):
     text = (ROOT / "notebooks" / f"{name}.ipynb").read_text()
     assert "image/png" in text and '"stderr"' not in text and len(text) < 1_500_000
     assert not re.search(r"""[\s"'=(]/(root|home|work|tmp)/\w""", text)
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_no_cell_overwrites_a_parameter(name):
+    """The cell that opens the study would take the new value for the user's, when it is run again."""
+    cells = [cell for cell in notebooks.load(name).cells if cell.cell_type == "code"]
+    assert not set(assigned_names(cells[0].source)) & set().union(*(_names_set(cell.source) for cell in cells[1:]))
 
 
 def test_the_scoreboard_matches_the_reference_findings():

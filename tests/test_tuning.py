@@ -1,6 +1,7 @@
 """Knobs, arms, and what the tuning notebook recommends."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -8,11 +9,15 @@ import papermill
 import pytest
 
 import innolab as lab
+from helpers import BRIEF, execute_here, require
+from innolab.cli import notebooks
+from innolab.servers import dialect, engines
 from innolab.tuning import optionfile
+from innolab.tuning.sanitise import sanitise
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "data/reference/tuning_session"
-SHORT = {"rows": 1000, "threads": 2, "seconds": 0.3, "warmup_s": 0.1}
+SHORT = {"rows": 1000, "threads": 2, "seconds": 0.3, "warmup_s": 0.1, "minutes": 0}
 
 
 def run_notebook(**parameters):
@@ -74,9 +79,12 @@ def test_a_knob_that_cannot_be_tried_is_refused(baseline, wanted, message):
         baseline.arm(wanted)
 
 
-def test_a_study_refuses_a_password_before_it_writes_anything(tmp_path):
+@pytest.mark.parametrize(
+    "address", ["mysql://a:b@h", "lab:secret@host/db", "lab:se cret@host:3306", "//a:b/c@h/db", "a:b@tcp(h:3306)/db"]
+)
+def test_a_study_refuses_a_password_before_it_writes_anything(tmp_path, address):
     with pytest.raises(lab.LabError, match="holds a password"):
-        lab.Study("t", {"server": "mysql://a:b@h", "run_dir": str(tmp_path)}, server=lab.Parameter(""))
+        lab.Study("t", {"server": address, "run_dir": str(tmp_path)}, server=lab.Parameter(""))
     assert not list(tmp_path.iterdir())
 
 
@@ -98,7 +106,7 @@ def test_a_users_own_files_give_a_marked_recommendation_and_a_history_that_lasts
     )
     folder = tmp_path / "run"
     parameters = {name: str(tmp_path / file) for name, file in (("my_cnf", "my.cnf"), ("setup_sql", "schema.sql"))}
-    parameters |= {"workload": {str(tmp_path / "read.sql"): 3}, "run_dir": str(folder), "repeats": 3, **SHORT}
+    parameters |= {"workload": {str(tmp_path / "read.sql"): 3}, "run_dir": str(folder), "repeats": 5, **SHORT}
     parameters |= {"knobs": "{innodb_flush_log_at_trx_commit: [2], innodb_stats_method: [guess, nulls_equal]}"}
     run_notebook(**parameters)
 
@@ -126,15 +134,14 @@ def test_a_knob_that_does_nothing_is_not_recommended(tmp_path):
     assert lab.read_run(tmp_path).trials.experiment.str.startswith("confirm").sum() == 4
 
 
-def test_a_lucky_try_is_not_recommended(tmp_path, monkeypatch):
+def test_a_lucky_try_is_not_recommended(tmp_path):
     """The reference run's search, followed by a confirmation in which the nominee is the baseline's equal."""
     folder = shutil.copytree(REFERENCE, tmp_path / "run")
     trials = pd.read_csv(folder / "trials.csv")
     again = trials.experiment.str.startswith("confirm")
     trials.loc[again, "tps"] = 1000 + (trials.repeat[again] % 2 * 2 - 1) * (trials.arm[again] == "tuned") * 50
     trials.to_csv(folder / "trials.csv", index=False)
-    monkeypatch.setenv("INNOLAB_OUTPUT", str(tmp_path / "out"))
-    run_notebook(mode="replay", run_dir=str(folder))
+    execute_here(notebooks.load("tuning_session"), tmp_path / "out", mode="replay", run_dir=str(folder))
     assert (tmp_path / "out/recommended.cnf").read_text().startswith("# No change is shown to help.")
 
 
@@ -143,3 +150,62 @@ def test_the_reference_recommendation_rests_on_the_confirmation_alone():
     (name,) = [name for name in run.manifest["experiments"] if "confirm" in name]
     gain = lab.ratio(run.experiment(name).trials, "tps", of={"arm": "tuned"}, to={"arm": "baseline"})
     assert str(gain) in (REFERENCE / "recommended.cnf").read_text()
+
+
+def session(tmp_path, **parameters):
+    values = {"run_dir": str(tmp_path), "my_cnf": "[mysqld]\nskip-log-bin\n", "repeats": 2, **SHORT, **parameters}
+    execute_here(notebooks.load("tuning_session"), **values)
+    assert (tmp_path / "recommended.cnf").read_text().startswith("# No change is shown to help.")
+    return lab.read_run(tmp_path)
+
+
+def test_a_knob_that_aborts_the_slow_transactions_is_set_aside(tmp_path):
+    # The first draw is a quick one, so that the check before the load passes.
+    script = "\\set slow random(1, 10) / 10\nSELECT COUNT(*) FROM sbtest1 WHERE id <= 3 AND SLEEP(:slow * 0.1) = 0;"
+    run = session(tmp_path, workload=script, knobs={"max_execution_time": [20]}, seconds=1.5)
+    assert 3 < run.trials.failed_pct.max() < 20 and run.trials.tps.idxmax() == run.trials.failed_pct.idxmax()
+    assert "max_execution_time=20 did other work than the baseline" in run.findings.reason.item()
+
+
+def test_a_knob_that_makes_a_script_fail_is_a_failed_try(tmp_path):
+    join = "SELECT COUNT(*) FROM sbtest1 a JOIN sbtest1 b ON a.pad = b.pad WHERE a.id < 20;"
+    run = session(tmp_path, workload=join, knobs={"max_join_size": [100]})
+    assert "error 1104" in run.failed.reason.item() and run.manifest["finished"]
+
+
+def test_a_rate_that_was_not_kept_gets_no_verdict(tmp_path):
+    run = session(tmp_path, workload="point_select", objective="p99", rate=2e6, knobs={"lock_wait_timeout": [9]})
+    assert "the rate was not kept" in run.findings.reason.item()
+
+
+def test_a_value_that_the_server_changed_is_shown_and_judged_as_changed(study, baseline):
+    arms = [baseline.arm({"innodb_io_capacity": 5, "innodb_flush_log_at_trx_commit": 3})]
+    (trial,) = study.measure("try", arms, **BRIEF, **baseline.options).trials.itertuples()
+    assert trial.in_force == "innodb_flush_log_at_trx_commit=2; innodb_io_capacity=100"
+    assert "a crash can lose" in trial.risk
+
+
+def test_the_redo_capacity_is_the_one_in_force():
+    older = lab.read_option_file("[mysqld]\ninnodb_log_file_size=32M\n")
+    assert older.arm({"innodb_redo_log_capacity": "16M"})["was"] == "innodb_redo_log_capacity=64M"
+    assert older.arm({"innodb_redo_log_capacity": "100M"})["changes"] != "baseline"
+    both = lab.read_option_file("[mysqld]\ninnodb_log_file_size=32M\ninnodb_redo_log_capacity=16M\n")
+    assert both.report.action.tolist() == ["overridden", "kept"]
+    with pytest.raises(lab.LabError, match="ignores innodb_log_file_size"):
+        both.arm({"innodb_log_file_size": "64M"})
+
+
+def test_the_groups_are_those_that_the_binary_says_it_reads():
+    require(engines.missing("mariadb"))
+    engine = engines.resolve("mariadb")
+    assert {"mariadbd", engine.series} <= set(engine.groups)
+    text = "[mariadb-12]\nback_log=7\n[mariadb-9]\nport=1\n"
+    assert [line.name for line in sanitise(text, replace(engine, groups=("mariadb-12",)))] == ["back_log"]
+
+
+@pytest.mark.parametrize(
+    ("version", "kept_off"),
+    [((5, 5, 9), True), ((5, 5, 24), False), ((5, 6, 0), True), ((5, 6, 5), True), ((5, 6, 6), False)],
+)
+def test_which_versions_are_kept_off_tcp(version, kept_off):
+    assert bool(dialect.lacks(engines.Engine("mysql", version), "tcp")) == kept_off

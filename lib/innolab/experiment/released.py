@@ -13,7 +13,7 @@ def could_be(stored: Run, name: str, trials: Sequence[plan.Trial], design: plan.
     was = stored.manifest["experiments"][name]
     if (was["arms"] + len(was["skipped"]), was["slice_s"]) != (len(trials), design.slice_s):
         return False
-    if not set(was["workloads"]) <= set(plan.workloads(trials)):
+    if design.paired or not set(was["workloads"]) <= set(plan.workloads(trials)):
         return False
     rows = stored.experiment(name).trials.to_dict("records")
     return all(_agrees(row, trials[row["arm_id"] - 1], stored.manifest["servers"][row["server_id"]]) for row in rows)

@@ -8,12 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from innolab import paths
 from innolab.errors import LabError
 from innolab.results.run import Run
-from innolab.results.schema import COLUMNS
+from innolab.results.schema import ALWAYS, COLUMNS
 
 FORMAT_VERSION = 1
 _FORMULA = r"^(?='*(?:[=@\t\r]|[+-](?![\d.]+(?:[eE][+-]?\d+)?$)))"  # text that a spreadsheet would evaluate
@@ -120,6 +121,8 @@ def read_run(folder: str | Path) -> Run:
         table = tables[path.stem] = _read_table(path, text if path.stem == "trials" else None)
         if missing := [column for column in COLUMNS.get(path.stem, []) if column not in table]:
             raise LabError(f"{path} lacks the column {missing[0]}. Restore the file as innolab wrote it.")
+    if manifest.get("hosts"):  # measured and not imported: what an earlier release did not record is empty
+        tables["trials"] = tables["trials"].assign(**{name: np.nan for name in ALWAYS if name not in tables["trials"]})
     return Run(tables, manifest)
 
 

@@ -27,6 +27,9 @@ RESULTS = [
     *("tps_cv", "tpmc", "beside_tps"),
 ]
 
+# Those that every measured trial has, though they may be empty.
+ALWAYS = ["io", "disk", "limit", "failed_pct", "steal_pct", "other_cpu_pct"]
+
 # Every column that the lab can give a table. One with no rows has them all, so that its analysis needs no guard.
 KNOWN = {
     **COLUMNS,

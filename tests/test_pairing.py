@@ -1,0 +1,108 @@
+"""Paired arms really meet the same noise, and the lab pairs them only where that is valid."""
+
+import itertools
+import os
+import threading
+import time
+
+import pandas as pd
+import pytest
+
+import innolab as lab
+from helpers import BRIEF, require
+from innolab.experiment import plan, setup
+from innolab.host import cpu, topology
+from innolab.load import sysbench
+
+DIARY = BRIEF["data"].then("CREATE TABLE diary (id INT AUTO_INCREMENT PRIMARY KEY, arm INT, at DOUBLE)")
+UNSYNCED = {"innodb_flush_log_at_trx_commit": 0, "log_bin": False}
+WRITE = "INSERT INTO diary (arm, at) VALUES (:arm, UNIX_TIMESTAMP(NOW(6)));\nDO SLEEP(0.001);"
+OPTIONS = BRIEF | {"data": DIARY, "workload": WRITE, "settings": UNSYNCED, "threads": 1, "seconds": 1}
+OPTIONS["constants"] = lambda arm: {"arm": arm["arm"]}
+
+
+def diary(server):
+    start = time.time()
+    yield
+    return {"diary": server.sql(f"SELECT arm AS writer, at FROM diary WHERE at > {start}")}
+
+
+def turns(run):
+    """The arms in the order in which the servers saw them, one entry for each unbroken turn."""
+    entries = run.table("diary").query("writer == arm").sort_values("at")
+    return [arm for arm, _ in itertools.groupby(entries.writer)]
+
+
+@pytest.mark.parametrize("driver", ["native", "sysbench"])
+def test_sliced_arms_take_turns_in_a_shuffled_order(study, driver):
+    require(driver == "sysbench" and sysbench.missing())
+    run = study.measure("load", lab.grid(arm=[1, 2]), slice_s=0.05, probes=[diary], driver=driver, **OPTIONS)
+    assert 4 <= len(turns(run)) < 40  # back to back there would be 2, and in strict alternation 40
+    counted = run.table("diary").query("writer == arm").groupby("arm").size()
+    assert (2 * counted).tolist() == run.trials.queries.tolist()
+    assert run.latency.groupby("arm")["count"].sum().tolist() == counted.tolist() and run.trials.p50_ms.min() > 1
+
+
+def test_writers_run_at_once_and_swap_their_cpus(study):
+    require(not topology.shares(2) and "two arms side by side need two cores")
+    places = {}
+
+    def follow(server):
+        over = threading.Event()
+
+        def look():
+            while not over.wait(0.01):
+                places.setdefault(server.pid, set()).add(tuple(sorted(os.sched_getaffinity(server.pid))))
+
+        (thread := threading.Thread(target=look)).start()
+        yield
+        over.set()
+        thread.join()
+
+    run = study.measure("load", lab.grid(arm=[1, 2]), paired=True, disk="iops=9000", probes=[diary, follow], **OPTIONS)
+    assert run.manifest["experiments"]["load"]["side_by_side"] and len(turns(run)) > 20
+    assert list(places.values()) == [set(topology.shares(2))] * 2
+
+
+@pytest.mark.parametrize(
+    ("options", "design", "slices", "side_by_side", "why"),
+    [
+        ({}, {}, True, False, ""),
+        ({"workload": "update"}, {}, False, True, ""),
+        ({"settings": {"innodb_buffer_pool_size": "8M"}}, {}, False, True, ""),
+        ({"workload": "update", "rate": 100}, {}, False, False, "a fixed rate"),
+        ({"workload": "update", "pin": True}, {}, False, False, "CPUs are chosen"),
+        ({"workload": "update"}, {"shares_disk": True}, False, False, "the real disk"),
+    ],
+)
+def test_the_lab_chooses_how_to_pair(options, design, slices, side_by_side, why):
+    require(not topology.shares(2) and "two arms side by side need two cores")
+    trials = [plan.Trial(n, {"arm": n}, setup.for_arm({"arm": n}, options)) for n in (1, 2)]
+    summary = plan.make("x", trials, plan.Design(paired=True, **design)).summary
+    assert (bool(summary["slice_s"]), summary["side_by_side"]) == (slices, side_by_side)
+    assert why in " ".join(summary["notes"]) and bool(why) == bool(summary["notes"])
+
+
+def test_sliced_arms_do_not_count_each_others_work(study):
+    run = study.measure("load", lab.grid(threads=[2, 3]), slice_s=0.05, sample=True, **BRIEF | {"seconds": 1.2})
+    selects = run.metrics.query("metric == 'selects'").groupby("trial_id").value.agg(lambda n: n.max() - n.min())
+    everything = run.intervals.eval("n = qps * duration_s").groupby("trial_id").n.sum()
+    assert (selects / everything).between(0.3, 1.05).all()
+
+
+def test_a_disturbed_group_is_measured_again_and_kept(study, tmp_path, monkeypatch):
+    """The rule sees the neighbours alone. Their readings are scripted, since other tests share this machine."""
+    readings = iter([50, 0, 60, 70, 80, 90])
+    monkeypatch.setattr(cpu.Neighbours, "shares", lambda self: {"steal_pct": 1, "other_cpu_pct": next(readings)})
+    trials = study.measure("load", [{"engine": "mysql-5.5"}], **BRIEF | {"seconds": 0.5, "repeats": 3}).trials
+    assert trials.other_cpu_pct.tolist() == [0, 80, 90]
+    kept = pd.read_csv(tmp_path / "run/disturbed.csv")
+    assert kept[["repeat", "other_cpu_pct"]].to_numpy().tolist() == [[1, 50], [2, 60], [2, 70]] and kept.qps.gt(0).all()
+
+
+def test_a_process_that_the_lab_did_not_start_counts_as_other_work():
+    neighbours = cpu.Neighbours()
+    # The inner shell is orphaned at once, and ends by itself.
+    os.system("(timeout 1.2 sh -c 'while :; do :; done' &) >/dev/null 2>&1")
+    time.sleep(1)
+    assert sum(neighbours.shares().values()) > 50 / len(os.sched_getaffinity(0))
