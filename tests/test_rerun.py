@@ -23,7 +23,8 @@ PROBE = """step = 1
 def probe(server):
     yield
     return {"trials": {"seen": step + 0}}"""
-MEASURE = """run = study.measure("load", [{"size": 1}], settings={"back_log": 50}, workload="query.sql", probes=[probe], **brief)
+MEASURE = """options = dict(settings={"back_log": 50}, workload="query.sql", probes=[probe])
+run = study.measure("load", [{"size": 1}], **options, **brief)
 print("seen", *run.trials.seen)"""
 RECORD = """rows = 1
 def observe():

@@ -19,7 +19,7 @@
 
 enum { OTHER, DATA, REDO, BINLOG, KINDS };
 enum { FILES = 1 << 20, REQUEST_BYTES = 256 << 10, SECOND = 1000000000 };
-enum { CREDIT_NS = 2000000, TIMER_SLACK_NS = 50000 };
+enum { TURN_BYTES = 16 << 10, SHORTEST_TURN_NS = 1000000, CREDIT_NS = 2000000, TIMER_SLACK_NS = 50000 };
 
 static struct device {
     int64_t on, operation_ns, byte_ps, latency_ns, sync_ns;
@@ -49,20 +49,27 @@ static int64_t now(void) {
 
 static int64_t later(int64_t a, int64_t b) { return a > b ? a : b; }
 
-/* Requests share one queue. An idle device keeps a little credit, so that waking late does not lower its rate. */
+static void sleep_until(int64_t time) {
+    int64_t wake = time - TIMER_SLACK_NS;
+    struct timespec until = {wake / SECOND, wake % SECOND};
+    while (wake > now() && clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL) == EINTR) {}
+}
+
+/* Requests share one queue, which a large one joins once for each page's worth, so that small ones are not shut out.
+ * An idle device keeps a little credit, so that waking late does not lower its rate. */
 static void occupy(int64_t operations, int64_t bytes, int64_t latency_ns) {
     int64_t start = now(), service = later(operations * device->operation_ns, bytes * device->byte_ps / 1000);
-    int64_t free_at = device->free_at, served;
-    do served = later(free_at, start - CREDIT_NS) + service;
-    while (!atomic_compare_exchange_weak(&device->free_at, &free_at, served));
+    int64_t turns = service > SHORTEST_TURN_NS ? later(1, bytes / TURN_BYTES) : 1;
+    for (int64_t turn = 1, time = start; turn <= turns; turn++, time = now()) {
+        int64_t free_at = device->free_at, served;
+        do served = later(free_at, time - CREDIT_NS) + service / turns;
+        while (!atomic_compare_exchange_weak(&device->free_at, &free_at, served));
 
-    int64_t done = later(served, start + latency_ns), busy_until = device->busy_until;
-    while (busy_until < done && !atomic_compare_exchange_weak(&device->busy_until, &busy_until, done)) {}
-    if (busy_until < done) device->busy_ns += done - later(busy_until, start); /* as iostat counts it */
-
-    int64_t wake = done - TIMER_SLACK_NS;
-    struct timespec until = {wake / SECOND, wake % SECOND};
-    while (wake > start && clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL) == EINTR) {}
+        int64_t done = turn < turns ? served : later(served, start + latency_ns), busy_until = device->busy_until;
+        while (busy_until < done && !atomic_compare_exchange_weak(&device->busy_until, &busy_until, done)) {}
+        if (busy_until < done) device->busy_ns += later(0, done - later(busy_until, start)); /* as iostat counts it */
+        sleep_until(done);
+    }
 }
 
 static struct file *on_device(int fd) {
