@@ -7,20 +7,27 @@ import pytest
 
 import innolab as lab
 from helpers import leftovers, wait_until
+from innolab.experiment import executors
 
 matplotlib.use("Agg")
 
 
 @pytest.fixture(scope="session", autouse=True)
 def own_machine_lock(tmp_path_factory):
-    """No test depends on speed, so they run side by side and need not wait for the machine."""
+    """No test depends on speed, so they run side by side and need not wait for the machine or its disk."""
     os.environ["INNOLAB_LOCK"] = str(tmp_path_factory.mktemp("lock") / "machine")
+    os.sync = lambda: None
 
 
 @pytest.fixture(scope="session", autouse=True)
 def ctrl_c_works():
     """A shell's background job ignores Ctrl-C, and the processes that tests interrupt would inherit that."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True)
+def other_tests_disturb_nothing(monkeypatch):
+    monkeypatch.setattr(executors, "DISTURBED_PCT", 200)
 
 
 @pytest.fixture

@@ -79,21 +79,19 @@ def test_separate_runs_are_unpaired_and_each_arm_has_its_own_facts(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("options", "cause"), [({"experiment": "third"}, "It has: first, second"), ({"by": ["disk"]}, "no column disk")]
+    ("options", "cause"), [({"experiment": "third"}, "It has: first, second"), ({"by": ["colour"]}, "no column colour")]
 )
 def test_a_wrong_choice_is_explained(tmp_path, options, cause):
     with pytest.raises(lab.LabError, match=cause):
         gather_runs([write_measured(tmp_path / "one")], **options)
 
 
-def test_the_notebook_gives_a_bare_ratio_for_single_runs_and_keeps_names_as_text(tmp_path, monkeypatch):
+def test_the_notebook_gives_a_bare_ratio_for_single_runs_and_keeps_names_as_text(tmp_path):
     name = "<img src=x> $\\oops$.log"
     runs = [write_log(tmp_path / "old.log", (8, 100), (16, 200)), write_log(tmp_path / name, (8, 110), (16, 250))]
     runs += [LOGS / "tpcc-new.log", LOGS / "innodb-status.txt"]
-    (tmp_path / "out").mkdir()
-    monkeypatch.setenv("INNOLAB_OUTPUT", str(tmp_path / "out"))
     executed = tmp_path / "executed.ipynb"
-    parameters = {"runs": list(map(str, runs))}
+    parameters = {"runs": list(map(str, runs)), "run_dir": str(tmp_path / "out")}
     papermill.execute_notebook(ROOT / "notebooks/compare_runs.ipynb", executed, parameters, progress_bar=False)
 
     findings = pd.read_csv(tmp_path / "out/findings.csv")
@@ -114,11 +112,10 @@ def test_the_notebook_gives_a_bare_ratio_for_single_runs_and_keeps_names_as_text
     assert "<img" not in html
 
 
-def analysed(tmp_path, monkeypatch, **parameters):
+def analysed(tmp_path, **parameters):
     """The notebook's printed text, its findings, and the names of its figures."""
     out, executed = tmp_path / "out", tmp_path / "executed.ipynb"
-    out.mkdir()
-    monkeypatch.setenv("INNOLAB_OUTPUT", str(out))
+    parameters["run_dir"] = str(out)
     papermill.execute_notebook(ROOT / "notebooks/compare_runs.ipynb", executed, parameters, progress_bar=False)
     outputs = [output for cell in json.loads(executed.read_text())["cells"] for output in cell.get("outputs", [])]
     printed = "".join(line for output in outputs for line in output.get("text", []))
@@ -126,12 +123,12 @@ def analysed(tmp_path, monkeypatch, **parameters):
     return printed, findings, {path.stem for path in (out / "figures").iterdir()}
 
 
-def test_a_factor_that_by_leaves_out_is_no_repeat(tmp_path, monkeypatch):
+def test_a_factor_that_by_leaves_out_is_no_repeat(tmp_path):
     for pool_gb in range(1, 15):
         for kernel, tps in (("a", 100 * pool_gb), ("b", 100 * pool_gb + 10 * pool_gb**2)):
             write_log(tmp_path / f"logs/{kernel}-{pool_gb}.log", (8, tps))
     how = {"runs": [str(tmp_path / "logs")], "by": ["kernel"], "pattern": "{kernel}-{pool_gb}.log"}
-    _, findings, figures = analysed(tmp_path, monkeypatch, **how)
+    _, findings, figures = analysed(tmp_path, **how)
     assert list(findings["measured"]) == pytest.approx([1 + pool_gb / 10 for pool_gb in range(1, 15)])
     assert findings["ci_low"].isna().all()
     assert findings["claim"][0] == "b is faster than a with pool_gb = 1, threads = 8"
@@ -155,21 +152,21 @@ def test_logs_of_two_workloads_are_compared_workload_by_workload(tmp_path):
     assert ratios[["ratio", "repeats"]].round(3).to_numpy().tolist() == [[1, 1], [1.2, 1]]
 
 
-def test_a_run_that_hung_is_drawn(tmp_path, monkeypatch):
+def test_a_run_that_hung_is_drawn(tmp_path):
     line = "[ {}s ] thds: 8 tps: {}.00 qps: {}.00 (r/w/o: 0/0/0) lat (ms,95%): 1.00 err/s: 0.00 reconn/s: 0.00\n"
     seconds = "".join(line.format(t_s, tps, tps) for t_s, tps in enumerate([90, 95, 92, 20, 0, 0], 1))
     (path := tmp_path / "hung.log").write_text(LOG[: LOG.index("[ 1s")] + seconds)
     run = gather_runs([path])
     assert (len(run.trials), len(run.failed)) == (0, 1)
     assert run.table("stalls")[["start_s", "end_s"]].to_numpy().tolist() == [[3, 6]]
-    printed, _, figures = analysed(tmp_path, monkeypatch, runs=[str(path)])
+    printed, _, figures = analysed(tmp_path, runs=[str(path)])
     assert "completed nothing from 4 s on" in printed
     assert "time_series" in figures
 
 
-def test_scripts_without_transactions_are_compared_by_their_queries(tmp_path, monkeypatch):
+def test_scripts_without_transactions_are_compared_by_their_queries(tmp_path):
     for name, qps in (("old", "100.00"), ("new", "300.00")):
         (tmp_path / name).write_text(LOG.replace("1200   (399.87", "0   (0.00").replace("7997.33", qps))
-    printed, findings, _ = analysed(tmp_path, monkeypatch, runs=[str(tmp_path / "old"), str(tmp_path / "new")])
+    printed, findings, _ = analysed(tmp_path, runs=[str(tmp_path / "old"), str(tmp_path / "new")])
     assert "Comparing queries per second" in printed
     assert list(findings["measured"]) == pytest.approx([3])

@@ -32,15 +32,15 @@ def test_each_limit_holds_by_the_servers_own_counters(study, disk, pages_per_s):
 
 
 def test_io_that_passes_the_disk_by_is_an_error(study, monkeypatch):
-    monkeypatch.setattr(emulated_disk, "SETTINGS", {"innodb_use_native_aio": True})
+    monkeypatch.setattr(emulated_disk.Device, "attached", lambda self, placement: placement)
 
     def flush(server):
         yield
         server.sql("CREATE TABLE copy SELECT a.* FROM sbtest1 a, sbtest2 b WHERE b.id <= 20")
         server.sql("FLUSH TABLES copy FOR EXPORT")
 
-    with pytest.raises(lab.LabError, match="data writes passed the emulated disk by"):
-        study.measure("load", [{}], disk="iops=9000", settings={"innodb_doublewrite": 0}, probes=[flush], **BRIEF)
+    with pytest.raises(lab.LabError, match="passed the emulated disk by"):
+        study.measure("load", [{}], disk="iops=9000", probes=[flush], **BRIEF)
 
 
 def test_a_figure_names_the_disk(study, monkeypatch):

@@ -33,10 +33,10 @@ def theirs():
     with snapshots.restored(engines.resolve("mysql-8.4"), None, {"log_bin": False}, transports={"tcp"}) as server:
         server.wait_until_ready()
         for sql in ("CREATE DATABASE shop", "CREATE TABLE shop.orders (id INT PRIMARY KEY) SELECT 7 AS id"):
-            server.sql(sql)
+            server.control.sql(sql)
         for user, scope in (("admin", "*.*"), ("modest", "innolab.*")):
-            server.sql(f"CREATE USER {user}@'127.0.0.1' IDENTIFIED BY '{PASSWORD}'")
-            server.sql(f"GRANT ALL ON {scope} TO {user}@'127.0.0.1'")
+            server.control.sql(f"CREATE USER {user}@'127.0.0.1' IDENTIFIED BY '{PASSWORD}'")
+            server.control.sql(f"GRANT ALL ON {scope} TO {user}@'127.0.0.1'")
         yield server
 
 
@@ -83,7 +83,7 @@ def test_a_run_changes_settings_only_while_it_lasts(theirs, tmp_path, capsys):
     assert (during["innodb_io_capacity"], during["innodb_buffer_pool_size"]) == ("321", str(2**28))
     assert during["innodb_max_dirty_pages_pct_lwm"] == "5.000000"  # dragged along, and so to be put back too
     assert during["sort_buffer_size"] == before[0]["sort_buffer_size"]
-    assert theirs.sql("SELECT k FROM innolab.sbtest1 WHERE id = 1").k[0] == 2**20
+    assert theirs.control.sql("SELECT k FROM innolab.sbtest1 WHERE id = 1").k[0] == 2**20
     assert state(theirs) == before
     stored = "".join(path.read_text() for path in tmp_path.iterdir()) + capsys.readouterr().out
     assert not [secret for secret in (PASSWORD, "127.0.0.1", "admin") if secret in stored]
@@ -110,11 +110,11 @@ def test_an_interrupted_run_is_undone(theirs, tmp_path, ending):
         eventually(lambda: state(theirs) == before)
     if ending == "kill with its guard":
         assert state(theirs)[0]["innodb_io_capacity"] == "321"
-        theirs.sql("SET GLOBAL innodb_io_capacity = 555")  # the owner's own change, which must stand
+        theirs.control.sql("SET GLOBAL innodb_io_capacity = 555")  # the owner's own change, which must stand
         report = lab.existing_server(address(theirs)).report
         assert "innodb_buffer_pool_size" in report.option[report.action == "put back"].tolist()
         assert state(theirs)[0]["innodb_io_capacity"] == "555"
-        theirs.sql(f"SET GLOBAL innodb_io_capacity = {before[0]['innodb_io_capacity']}")
+        theirs.control.sql(f"SET GLOBAL innodb_io_capacity = {before[0]['innodb_io_capacity']}")
     assert state(theirs) == before
 
 
@@ -204,10 +204,12 @@ def write_certificate(folder):
 
 def test_tls_is_verified_and_the_login_can_come_from_an_option_file(theirs, tmp_path, monkeypatch):
     own, other = write_certificate(tmp_path / "own"), write_certificate(tmp_path / "other")
-    theirs.sql(f"SET GLOBAL ssl_ca = '{own}/cert', GLOBAL ssl_cert = '{own}/cert', GLOBAL ssl_key = '{own}/key'")
-    theirs.sql("ALTER INSTANCE RELOAD TLS")
-    theirs.sql(f"CREATE USER secure@'127.0.0.1' IDENTIFIED BY '{PASSWORD}' REQUIRE SSL")
-    theirs.sql("GRANT ALL ON innolab.* TO secure@'127.0.0.1'")
+    theirs.control.sql(
+        f"SET GLOBAL ssl_ca = '{own}/cert', GLOBAL ssl_cert = '{own}/cert', GLOBAL ssl_key = '{own}/key'"
+    )
+    theirs.control.sql("ALTER INSTANCE RELOAD TLS")
+    theirs.control.sql(f"CREATE USER secure@'127.0.0.1' IDENTIFIED BY '{PASSWORD}' REQUIRE SSL")
+    theirs.control.sql("GRANT ALL ON innolab.* TO secure@'127.0.0.1'")
     (tmp_path / "login.cnf").write_text(f'[client]\nuser = secure\npassword = "{PASSWORD}"\n')
     monkeypatch.setenv("MYSQL_PWD", "wrong-word")
     start = f"mysql+pymysql://127.0.0.1:{theirs.port}?read_default_file={tmp_path}/login.cnf"

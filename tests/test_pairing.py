@@ -10,7 +10,7 @@ import pytest
 
 import innolab as lab
 from helpers import BRIEF, require
-from innolab.experiment import plan, setup
+from innolab.experiment import executors, limits, plan, setup
 from innolab.host import cpu, topology
 from innolab.load import sysbench
 
@@ -92,6 +92,7 @@ def test_sliced_arms_do_not_count_each_others_work(study):
 
 def test_a_disturbed_group_is_measured_again_and_kept(study, tmp_path, monkeypatch):
     """The rule sees the neighbours alone. Their readings are scripted, since other tests share this machine."""
+    monkeypatch.setattr(executors, "DISTURBED_PCT", limits.DISTURBED_PCT)
     readings = iter([50, 0, 60, 70, 80, 90])
     monkeypatch.setattr(cpu.Neighbours, "shares", lambda self: {"steal_pct": 1, "other_cpu_pct": next(readings)})
     trials = study.measure("load", [{"engine": "mysql-5.5"}], **BRIEF | {"seconds": 0.5, "repeats": 3}).trials

@@ -98,7 +98,7 @@ def _measure(group: Group, servers: list[Instance], stack: ExitStack, pulse: Cal
     for server, trials in zip(servers, group.servers(), strict=True):
         _prepare(server, trials[0].setup, group, stack)
         server_of |= {trial.arm_id: server for trial in trials}
-    if not group.slice_s and not all(trial.setup.server.disk for trial in group.trials):
+    if group.careful and not group.slice_s and not all(trial.setup.server.disk for trial in group.trials):
         os.sync()  # so that neither the restored copy nor the trial before is written out during this one
     share = topology.shares(len(group.trials))[0] if group.side_by_side else ()
     arms = [
@@ -162,6 +162,7 @@ def _result(trial: Trial, arm: Recorder, taken: Mapping[str, float], extras: dic
 def _prepare(server: Instance, setup: Setup, group: Group, stack: ExitStack) -> None:
     if (group.slice_s or group.side_by_side) and setup.fits_in(server.variables["innodb_buffer_pool_size"]):
         with server.connect() as session:
+            session.lift_limits()
             for table in snapshots.tables(session):
                 session.rows(f"CHECKSUM TABLE {table}")  # reads every row into the buffer pool
     if setup.server.companion:

@@ -34,7 +34,7 @@ class Group:
     slice_s: float | None
     side_by_side: bool
     tolerant: bool  # a server that will not start is a failed trial, and not the end of the run
-    careful: bool = True  # it is measured again if other work disturbs it
+    careful: bool = True  # it waits for the disk to settle, and is measured again if other work disturbs it
 
     def servers(self) -> list[list[Trial]]:
         """The trials of each server. Counters cannot tell arms apart, so a sampled arm has a server to itself."""

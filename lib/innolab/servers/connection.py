@@ -1,7 +1,7 @@
 """A connection for control and sampling, whose errors are fit to show."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import pandas as pd
@@ -10,6 +10,11 @@ import sqlalchemy
 
 from innolab.errors import LabError, TrialFailed
 from innolab.servers.address import Address
+
+_NO_LIMITS = (
+    *("max_execution_time = 0", "max_statement_time = 0", "sql_big_selects = 1", "sql_safe_updates = 0"),
+    *(f"sql_select_limit = {2**64 - 1}", "wait_timeout = 604800"),
+)
 
 
 class SqlError(LabError):
@@ -51,6 +56,12 @@ class Connection:
                 cursor.execute(statement.encode(errors="surrogateescape"))
         finally:
             raw.encoding = encoding
+
+    def lift_limits(self) -> None:
+        """For the lab's own statements, which the limits that a user is trying out must not stop."""
+        for setting in _NO_LIMITS:
+            with suppress(SqlError):  # this engine lacks it
+                self.rows(f"SET SESSION {setting}")
 
     def close(self) -> None:
         self._connection.invalidate()  # no ROLLBACK first, which a frozen server would never answer

@@ -123,9 +123,9 @@ def arguments(native: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def in_force(connection: Connection, scope: str = "GLOBAL") -> dict[str, str]:
+def in_force(connection: Connection) -> dict[str, str]:
     """The server's variables. From 8.0.30 only its status has the redo capacity, which older options can set too."""
-    variables = dict(connection.rows(f"SHOW {scope} VARIABLES"))
+    variables = dict(connection.rows("SHOW GLOBAL VARIABLES"))
     for _, capacity in connection.rows("SHOW GLOBAL STATUS LIKE 'Innodb_redo_log_capacity_resized'"):
         variables["innodb_redo_log_capacity"] = capacity
     return variables

@@ -110,6 +110,7 @@ class Sandbox(Instance):
             if not (attempts_left and "Address already in use" in self._log()):  # someone took the port meanwhile
                 raise WontStart(f"{self.engine.name} would not start. {self._telling_lines()}")
             self.launch()
+        self.control.lift_limits()
         self.variables = dialect.in_force(self.control)
         self.control.rows(f"CREATE DATABASE IF NOT EXISTS {DATABASE}")
         self.control.rows(f"USE {DATABASE}")

@@ -95,8 +95,11 @@ class _Borrowed(Instance):
     def __init__(self, at: Existing, book: ledger.Ledger, shared: Mapping[str, str], own: Mapping[str, str]) -> None:
         self._at, self.engine, self.control, self._asked = at, at.engine, book.session, {**shared, **own}
         self.session_sql = tuple(ledger.assignment("SESSION", name, value) for name, value in own.items())
+        self.variables = dialect.in_force(self.control)
         with self.connect() as session:
-            self.variables = dialect.in_force(session, "SESSION")
+            for name in own:  # one by one, which no limit among them can stop
+                ((value,),) = session.rows(f"SELECT @@SESSION.{name} LIMIT 1")
+                self.variables[name] = str(value)
 
     def connect(self) -> Connection:
         with ExitStack() as on_error:

@@ -100,7 +100,7 @@ class Ledger:
 def claimed(address: Address) -> Iterator[Ledger]:
     """The schema, made if need be, with no other lab on the server and with nothing left to put back."""
     with Connection(replace(address, database=None)) as session:
-        session.rows("SET SESSION wait_timeout = 86400")  # the lock lasts as long as this connection
+        session.lift_limits()  # the lock lasts as long as this connection
         if not session.rows("SELECT GET_LOCK('innolab', 10)")[0][0]:
             holder = session.rows("SELECT IS_USED_LOCK('innolab')")[0][0]
             raise LabError(f"Another innolab run is using this server, on connection {holder}. Wait for it to end.")
