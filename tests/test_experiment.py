@@ -20,7 +20,7 @@ def test_paired_slices_make_a_complete_and_anonymous_run_folder(study, tmp_path)
     run = lab.read_run(tmp_path / "run")
     assert sorted(zip(run.trials.repeat, run.trials.server, strict=True)) == [(1, "a"), (1, "b"), (2, "a"), (2, "b")]
     assert run.trials[["qps", "p99_ms", "client_cpu_us", "server_cpu_us"]].gt(0).all().all()
-    assert set(run.intervals.phase) == {"warmup", "measure"} and run.intervals.groupby("trial_id").size().min() > 2
+    assert set(run.intervals.phase) >= {"warmup", "measure"} and run.intervals.groupby("trial_id").size().min() > 2
     assert run.latency.groupby("trial_id")["count"].sum().tolist() == run.trials.queries.tolist()
     text = (tmp_path / "run/manifest.json").read_text()
     assert json.loads(text)["format_version"] == 1

@@ -101,6 +101,15 @@ def test_a_disturbed_group_is_measured_again_and_kept(study, tmp_path, monkeypat
     assert kept[["repeat", "other_cpu_pct"]].to_numpy().tolist() == [[1, 50], [2, 60], [2, 70]] and kept.qps.gt(0).all()
 
 
+def test_a_slice_that_the_hypervisor_interrupted_is_run_again_and_not_counted(study, monkeypatch):
+    readings = itertools.chain([0, 0, 0], itertools.repeat(1000))  # a pause in the second slice
+    monkeypatch.setattr(cpu, "stolen_s", lambda: next(readings))
+    run = study.measure("load", [{"engine": "mysql-5.5", "threads": 1}], slice_s=0.2, **BRIEF | {"seconds": 0.8})
+    slices = run.intervals.query("phase != 'warmup'").eval("n = qps * duration_s")
+    assert slices.phase.tolist()[:3] == ["measure", "disturbed", "measure"]
+    assert run.trials.queries.item() == pytest.approx(slices.query("phase == 'measure'").n.sum(), rel=0.01)
+
+
 def test_a_process_that_the_lab_did_not_start_counts_as_other_work():
     neighbours = cpu.Neighbours()
     # The inner shell is orphaned at once, and ends by itself.

@@ -121,7 +121,7 @@ def _measure(group: Group, servers: list[Instance], stack: ExitStack, pulse: Cal
         next(probe)
     neighbours = cpu.Neighbours()
     if group.slice_s:
-        pairing.take_turns(arms, group.slice_s, order)
+        pairing.take_turns(arms, group.slice_s, order, group.careful)
     elif group.side_by_side:
         pairing.side_by_side(arms, arms[0].load.seconds, "measure", order)
     else:

@@ -1,14 +1,17 @@
 """Two ways for arms to meet the same noise, and when each is valid. runbooks/method.md has the reasons."""
 
+import os
 import time
 from collections.abc import Sequence
 from random import Random
 
+from innolab.experiment.limits import DISTURBED_PCT
 from innolab.experiment.recorder import Recorder
 from innolab.experiment.setup import Setup
 from innolab.host import cpu, topology
 
 _SWAP_S = 0.1
+_MORE_THAN_A_TICK_S = 0.015
 
 
 def can_take_turns(setups: Sequence[Setup]) -> bool:
@@ -37,18 +40,31 @@ def why_not_side_by_side(setups: Sequence[Setup]) -> str | None:
     return None
 
 
-def take_turns(arms: Sequence[Recorder], slice_s: float, order: Random) -> None:
+def take_turns(arms: Sequence[Recorder], slice_s: float, order: Random, careful: bool) -> None:
     """Rounds in which the arms get a slice each, in an order drawn afresh, so that drift falls on all alike.
 
     An arm that needs longer slices gets fewer of them, evenly spread, and does not coarsen the others.
     """
     turns = {arm: max(1, int(arm.load.seconds / max(slice_s, arm.shortest_slice()) + 1e-9)) for arm in arms}
     rounds = max(turns.values())
+    # Probes and counters would see the load of a slice that the trial does not count.
+    watched = any(arm.load.probes or arm.load.sample for arm in arms)
+    spare = {arm: (turns[arm] + 1) // 2 if careful and not watched else 0 for arm in arms}
     own_rounds = {arm: {(2 * turn + 1) * rounds // (2 * n) for turn in range(n)} for arm, n in turns.items()}
     for number in range(rounds):
         for arm in order.sample(arms, len(arms)):
-            if number in own_rounds[arm]:
-                arm.run(max(arm.load.seconds / turns[arm], arm.shortest_slice()), "measure")
+            length = max(arm.load.seconds / turns[arm], arm.shortest_slice())
+            while number in own_rounds[arm] and _interrupted(arm, length) and spare[arm]:
+                spare[arm] -= 1
+                arm.discard()
+
+
+def _interrupted(arm: Recorder, seconds: float) -> bool:
+    """Run a slice, and say whether the hypervisor took much of it. Such a pause falls on one arm alone."""
+    stolen, started = cpu.stolen_s(), time.monotonic()
+    arm.run(seconds, "measure")
+    capacity = (time.monotonic() - started) * (os.cpu_count() or 1)
+    return cpu.stolen_s() - stolen > max(_MORE_THAN_A_TICK_S, capacity * DISTURBED_PCT / 100)
 
 
 def side_by_side(arms: Sequence[Recorder], seconds: float, phase: str, order: Random) -> None:

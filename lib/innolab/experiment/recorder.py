@@ -11,7 +11,7 @@ import numpy as np
 from innolab import processes
 from innolab.errors import TrialFailed
 from innolab.experiment import checks, support
-from innolab.experiment.recording import Recording
+from innolab.experiment.recording import Recording, Stretch
 from innolab.experiment.setup import Setup
 from innolab.host import cpu, machine
 from innolab.load.drivers import DRIVERS
@@ -97,17 +97,18 @@ class Recorder:
         self._pulse()
         return done is not None
 
+    def discard(self) -> None:
+        """Keep the last stretch in the intervals, and count it nowhere else."""
+        self.recording.stretches[-1] = replace(self.recording.stretches[-1], phase="disturbed")
+
     def _finish(self, done: Slice) -> None:
         beside = self._beside.wait(processes.patience()) if self._beside else Slice()
         if not beside:
             raise TrialFailed("the server stopped answering")
-        self.recording.stretches.append((self._phase, done))
+        usage = self._usage[1] - self._usage[0]
+        self.recording.stretches.append(Stretch(self._phase, self._seconds, done, beside, usage))
         self.recording.clock += done.seconds
-        if self._phase == "measure":
-            self.recording.asked_s += self._seconds
-            self.recording.beside.add(beside)
-            self.recording.usage += self._usage[1] - self._usage[0]
-        else:
+        if self._phase == "warmup":
             self._last_warmup = done
         if self.load.sample and self._next_sample <= self.recording.clock:
             self._sample(self.recording.clock)

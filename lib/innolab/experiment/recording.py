@@ -17,26 +17,32 @@ from innolab.workloads import catalog
 _INTERVAL = ["t_s", "duration_s", "phase", "tps", "qps"]
 
 
+@dataclass(frozen=True)
+class Stretch:
+    phase: str
+    asked_s: float
+    load: Slice
+    beside: Slice
+    usage: np.ndarray  # client and server CPU (total, user, kernel), and the time that the disk was busy
+
+
 @dataclass
 class Recording:
     server_cpus: set[int]
     client_cpus: set[int]
     client_processes: int
-    stretches: list[tuple[str, Slice]] = field(default_factory=list)  # each with its phase
+    stretches: list[Stretch] = field(default_factory=list)
     clock: float = 0  # seconds of this trial's own load so far
-    asked_s: float = 0  # of measured load
-    beside: Slice = field(default_factory=Slice)
-    # Client and server CPU (total, user, kernel), and the time that the disk was busy.
-    usage: np.ndarray = field(default_factory=lambda: np.zeros(7))
     metrics: list[tuple[float, str, float]] = field(default_factory=list)
     columns: dict[str, Any] = field(default_factory=dict)
 
 
 def tables(recording: Recording, setup: Setup) -> dict[str, pd.DataFrame]:
-    load, total = setup.load, Slice()
-    for phase, stretch in recording.stretches:
-        if phase == "measure":
-            total.add(stretch)
+    load, total, beside = setup.load, Slice(), Slice()
+    measured = [stretch for stretch in recording.stretches if stretch.phase == "measure"]
+    for stretch in measured:
+        total.add(stretch.load)
+        beside.add(stretch.beside)
     if not total.transactions:
         raise TrialFailed(f"no transaction completed (errors by code: {dict(total.errors) or 'none'})")
     histogram = pd.DataFrame(sorted(total.latency.items()), columns=["upper_ms", "count"])
@@ -53,13 +59,13 @@ def tables(recording: Recording, setup: Setup) -> dict[str, pd.DataFrame]:
         "qps": total.queries / total.seconds,
         "errors": total.errors.total(),
         "retries": total.retries,
-        **_work_not_done(total, recording.asked_s),
+        **_work_not_done(total, sum(stretch.asked_s for stretch in measured)),
         **{f"p{q}_ms": min(latency.percentile(histogram, q), total.max_ms) for q in (50, 95, 99)},
         "max_ms": total.max_ms,
-        **_cpu_columns(recording, total, setup),
+        **_cpu_columns(recording, np.sum([stretch.usage for stretch in measured], axis=0), total, setup),
         **({"rate": load.rate, "backlog": total.backlog} if load.rate else {}),
         **catalog.own_measures(total.scripts, total.seconds),
-        **({"beside_tps": recording.beside.transactions / recording.beside.seconds} if load.beside else {}),
+        **({"beside_tps": beside.transactions / beside.seconds} if load.beside else {}),
         **(stalls.summary(intervals, steps, load.rate) if load.sample else {}),
         **recording.columns,
     }
@@ -75,7 +81,7 @@ def tables(recording: Recording, setup: Setup) -> dict[str, pd.DataFrame]:
 def _spans(recording: Recording, step_s: float) -> Iterator[tuple[float, float, str, float, float]]:
     """The load in steps of that length, or in the driver's own where they are longer."""
     clock = 0.0
-    for phase, done in recording.stretches:
+    for phase, done in ((stretch.phase, stretch.load) for stretch in recording.stretches):
         size = max(1, round(step_s / done.tick_s))
         whole = np.reshape(done.ticks[: len(done.ticks) // size * size], (-1, size, 2)).sum(axis=1)
         spans = [np.array([size * done.tick_s, *counts]) for counts in whole]
@@ -105,12 +111,12 @@ def _work_not_done(total: Slice, asked_s: float) -> dict[str, Any]:
     }
 
 
-def _cpu_columns(recording: Recording, total: Slice, setup: Setup) -> dict[str, Any]:
+def _cpu_columns(recording: Recording, usage: np.ndarray, total: Slice, setup: Setup) -> dict[str, Any]:
     columns: dict[str, Any] = {}
-    for side, (spent, user, kernel) in (("client", recording.usage[:3]), ("server", recording.usage[3:6])):
+    for side, (spent, user, kernel) in (("client", usage[:3]), ("server", usage[3:6])):
         per_query = columns[f"{side}_cpu_us"] = float(spent / total.queries * 1e6)
         columns[f"{side}_kernel_us"] = per_query * kernel / (user + kernel) if user + kernel > 0 else np.nan
-    client, server, disk_busy = recording.usage[[0, 3, 6]] / total.seconds
+    client, server, disk_busy = usage[[0, 3, 6]] / total.seconds
     load, started = setup.load, total.transactions + total.failed.total()
     columns["limit"] = limits.limit(
         client_busy=client,

@@ -74,6 +74,12 @@ def move(pids: Iterable[int], cpus: Iterable[int]) -> None:
                     os.sched_setaffinity(int(thread), cpus)
 
 
+def stolen_s() -> float:
+    """The CPU time that the hypervisor has withheld from this machine so far, to the kernel's tick."""
+    with open("/proc/stat", "rb", buffering=0) as file:
+        return int(file.read(256).split()[8]) / _TICKS
+
+
 class Neighbours:
     """What else has had the CPUs since this was made: the hypervisor, and whatever this process did not start."""
 

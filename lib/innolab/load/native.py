@@ -25,7 +25,7 @@ def open_driver(job: Job) -> Workers:
 def _launch(workers: Workers, clients: range) -> None:
     job = workers.job
     gap_ps = round(1e12 * job.threads / len(clients) / job.rate) if job.rate else 0
-    batch = max(1, min(32, job.queued // job.processes))
+    batch = max(1, min(64, job.queued // job.processes))
     tokens: list[_Token] = [job.io == "io_uring", job.batch, batch, gap_ps, TICK_NS, len(RETRIED), *RETRIED]
     tokens += [*_Encoder(job).program(), len(clients)]
     with job.address.sockets([job.session] * len(clients)) as sockets:  # the worker gets its own copy of each
