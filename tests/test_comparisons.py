@@ -52,6 +52,11 @@ def test_a_level_that_was_chosen_for_each_arm_is_not_matched():
     assert lab.ratio(table(best), "tps", SOCKET, TCP).value == pytest.approx(2, rel=0.01)
 
 
+def test_a_measurement_that_happens_to_be_equal_on_both_sides_is_no_factor():
+    trials = table(arms_of("transport tps", ("socket", 2), ("tcp", 1))).drop(columns="arm_id")
+    assert lab.ratio(trials.assign(mean_ms=[9, 9, 8, 10, 8, 11, 7, 12, 7, 12]), "tps", SOCKET, TCP).n == 5
+
+
 def test_each_trial_is_set_against_its_own_baseline():
     kept = lab.relative(ENGINES.set_axis([0] * len(ENGINES)), "tps", to=TCP)
     assert kept.tolist() == pytest.approx([np.nan, 1.3, 1] * 5, rel=0.01, nan_ok=True)

@@ -141,6 +141,7 @@ def test_a_changed_parameter_names_the_cell_to_run_again(kernel):
     (line,) = kernel.attempt(MEASURE).traceback
     assert "begins `brief = dict(" in line
     kernel.run(BRIEF, MEASURE)
+    assert "does not see this new value of threads" in kernel.run("threads = 9", MEASURE)
     assert sorted(lab.read_run(folder).trials.threads.item() for folder in kernel.folders()) == [2, 3]
 
 

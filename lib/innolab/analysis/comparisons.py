@@ -116,9 +116,9 @@ def _to_match(
             continue
         if not set(top[name].map(str)) & set(bottom[name].map(str)):
             continue
-        fixed = [*_within(both), *split_by, *matched]
-        apart = any(side[name].map(str).groupby(_cells(side, fixed)).nunique().max() > 1 for side in (top, bottom))
-        if apart or (not matched and any(side[name].nunique() > 1 for side in (top, bottom))):
+        # A column that may be a measurement counts only if it tells apart the rows of one repeat.
+        fixed = [*([] if arm or name in schema.OPTIONS else _within(both)), *split_by, *matched]
+        if any(side[name].map(str).groupby(_cells(side, fixed)).nunique().max() > 1 for side in (top, bottom)):
             matched.append(name)
     return matched
 

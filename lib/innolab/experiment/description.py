@@ -12,7 +12,7 @@ import json
 import os
 import re
 import sysconfig
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping, Set, Sized
 from dataclasses import MISSING, fields, is_dataclass
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
@@ -39,9 +39,15 @@ def given(spec: Any) -> dict[str, Any]:
     for field in fields(spec):
         value = getattr(spec, field.name)
         default = field.default if field.default_factory is MISSING else field.default_factory()
-        if field.repr and (default is MISSING or digest(value) != digest(default)):
+        if field.repr and not _is_default(value, default):
             found[field.name] = value
     return found
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    if isinstance(default, tuple | list | dict) and not default:
+        return isinstance(value, Sized) and not len(value)
+    return isinstance(equal := value == default, bool | np.bool_) and bool(equal)
 
 
 def _describe(value: Any, above: tuple[int, ...]) -> Any:

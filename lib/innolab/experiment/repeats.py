@@ -44,7 +44,7 @@ class Goal:
         wanted = form.format(self.precision) if estimate.n > 1 else "the precision asked for"
         return (
             f"{reached}To be sure of {wanted} would take about {more} more repeat{'s' * (more != 1)}, or "
-            f"{progress.duration(more * repeat_s)}: raise `minutes` and run this again with the same run_dir."
+            f"{progress.duration(more * repeat_s)}: run this again with more `minutes`, and with its folder as run_dir."
         )
 
 

@@ -1,13 +1,17 @@
 """Notice that a notebook's parameters have changed under a study, and name the cell to run again."""
 
 import ast
+import builtins
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from innolab import progress
 from innolab.errors import LabError
 from innolab.experiment import parameters as params
+
+_INPUTS = (".sql", ".cnf", ".conf", ".ini")  # a parameter may also name a file that the notebook writes
 
 
 class Watch:
@@ -20,6 +24,7 @@ class Watch:
         self._values = params.resolve(declared, self._given)
         self._files = self._stamps()
         self._opened = len(self._history())
+        self._seen = 0  # of the cells run since
         self._set_up_until: int | None = None
         self._stale = before._readers_of(self._changed(before._values, before._files)) if before else []  # noqa: SLF001
 
@@ -27,18 +32,20 @@ class Watch:
         """Raises if a change has not reached this study. Returns whether one of the files `read_afresh` has changed."""
         since = self._history()[self._opened :]
         self._set_up_until = self._set_up_until or len(self._history()) - 1
-        assigned = {name: self._namespace.get(name) for cell in since for name in self._parameters_in(cell)}
-        now = params.resolve(self._declared, self._given | assigned)
-        changed = [name for name in now if now[name] != self._values[name]]
         files = self._stamps()
-        edited = [key for key in files if files[key] != self._files.get(key)]
-        what = [f"The parameter {name}" for name in changed]
-        what += [f"{file.name}, which {name} names," for name, file in edited if file not in read_afresh]
+        edited = [key for key in files if files[key] != self._files.get(key, files[key])]
+        what = [f"{file.name}, which {name} names," for name, file in edited if file not in read_afresh]
+        again = f"Run cell [{self._opened - 1}], which calls lab.Study, and the cells below it again."
+        tagged = [names for cell in self._history()[: self._opened] if (names := self._parameters_in(cell))]
+        for number, cell in enumerate(since):
+            names = self._parameters_in(cell)
+            if any(earlier <= names for earlier in tagged):
+                what += [f"The parameter {name}" for name in self._differing(names)]
+            elif number >= self._seen and (changed := self._differing(names)):  # perhaps a variable of the same name
+                progress.note(f"The study does not see this new value of {changed[0]}. To use it: {again}")
+        self._seen = len(since)
         if what and self._opened:
-            raise LabError(
-                f"{what[0]} has changed since the study was opened. Run cell [{self._opened - 1}], which calls "
-                "lab.Study, and the cells below it again."
-            )
+            raise LabError(f"{what[0]} has changed since the study was opened. {again}")
         for cell, name in self._stale:
             if not any(_names_set(cell) & _names_set(later) for later in since):
                 raise LabError(
@@ -53,7 +60,11 @@ class Watch:
 
     def _stamps(self) -> dict[tuple[str, Path], tuple[int, int]]:
         named = [(name, file) for name, value in self._values.items() for file in params.files_named(value)]
-        return {(name, file): (file.stat().st_size, file.stat().st_mtime_ns) for name, file in named}
+        return {
+            (name, file): (file.stat().st_size, file.stat().st_mtime_ns)
+            for name, file in named
+            if file.suffix in _INPUTS
+        }
 
     def _changed(self, values: Mapping[str, Any], files: Mapping[tuple[str, Path], tuple[int, int]]) -> set[str]:
         edited = {name for (name, file), stamp in self._files.items() if files.get((name, file)) != stamp}
@@ -66,14 +77,17 @@ class Watch:
         cells = filter(_names_set, self._history()[self._opened : self._set_up_until or self._opened])
         return owed + [(cell, name) for cell in cells for name in names if re.search(rf"\.{name}\b", cell)]
 
-    def _parameters_in(self, cell: str) -> list[str]:
-        """What a cell sets, if it is the parameters cell or only gives parameters plain values."""
+    def _parameters_in(self, cell: str) -> set[str]:
+        """The parameters that a cell sets, if it does nothing but assign values that need no other variable."""
         body = _parsed(cell).body
-        values = [node.value for node in body if isinstance(node, ast.Assign)]
-        names = params.assigned_names(cell) if body and len(values) == len(body) else []
-        plain = not any(isinstance(node, ast.Name) for value in values for node in ast.walk(value))
-        known = [name for name in names if name in self._declared]
-        return known if len(known) > 2 and "mode" in known or (plain and known == names) else []
+        read = {node.id for part in body for node in ast.walk(part) if isinstance(node, ast.Name)} - _names_set(cell)
+        if not body or read - set(dir(builtins)) or not all(isinstance(part, ast.Assign) for part in body):
+            return set()
+        return set(params.assigned_names(cell)) & set(self._declared)
+
+    def _differing(self, names: Collection[str]) -> list[str]:
+        given = {name: self._namespace.get(name) for name in names}
+        return [name for name in sorted(names) if repr(given[name]) != repr(self._given.get(name))]
 
 
 def _parsed(cell: str) -> ast.Module:

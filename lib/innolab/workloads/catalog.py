@@ -62,7 +62,7 @@ def in_sysbench(source: Source, constants: Mapping[str, int]) -> tuple[str, ...]
 
 def own_measures(completed: Mapping[str, int], seconds: float) -> dict[str, float]:
     """The columns of trials.csv that a benchmark defines for itself, from the transactions completed by script."""
-    return {"tpmc": 60 * completed["new_order"] / seconds} if "new_order" in completed else {}
+    return tpcc.measures(completed, seconds)
 
 
 def _find(item: str, number: int) -> tuple[str, str, str]:

@@ -1,7 +1,7 @@
 """The data of a TPC-C-like workload, after clause 4.3 of the TPC-C specification, revision 5.11."""
 
 import string
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from random import Random
@@ -26,6 +26,10 @@ def tpcc(warehouses: int = 1) -> Dataset:
     parts: list[Part] = [_definitions, _items, *(partial(_warehouse, number) for number in range(1, warehouses + 1))]
     key = fingerprint("tpcc", _VERSION, warehouses)
     return Dataset(f"tpcc-{warehouses}w", key, (20 + 100 * warehouses) << 20, {"warehouses": warehouses}, parts)
+
+
+def measures(completed: Mapping[str, int], seconds: float) -> dict[str, float]:
+    return {"tpmc": 60 * completed["new_order"] / seconds} if "new_order" in completed else {}
 
 
 class _Values(Random):
