@@ -55,6 +55,7 @@ def test_the_unpaired_interval_is_welchs():
         (lab.Estimate(1.0, 0.8, 1.2, 3), "same", "inconclusive"),
         (lab.Estimate(1.2, 1.1, 1.3, 5), "same", "contradicted"),
         (lab.Estimate(0.82, 0.7, 0.96, 3), "lower", "inconclusive"),  # so few repeats can agree by luck
+        (lab.Estimate(0.86, 0.86 / 1.02, 0.86 * 1.02, 3), "lower", "inconclusive"),
         (lab.Estimate(0.2, 0.15, 0.267, 3), "lower", "reproduced"),
         (lab.Estimate(3, 3, 3, 3), "higher", "inconclusive"),
         (lab.Estimate(2.0, n=1), "higher", "inconclusive"),

@@ -7,12 +7,13 @@ from dataclasses import asdict, dataclass, replace
 import pandas as pd
 
 from innolab.analysis import articles
-from innolab.analysis.intervals import Estimate, is_ratio
+from innolab.analysis.intervals import Estimate, half_width, is_ratio
 from innolab.analysis.precision import FEWEST
 from innolab.errors import LabError
 from innolab.results import schema
 
 _CAUTION = 2  # an interval from fewer than FEWEST repeats must decide at this many times its width
+_USUAL_SPREAD = 0.15  # and a ratio also at this spread, which identical servers can show back to back
 _UNDECIDED = "not yet decided"
 
 
@@ -65,7 +66,7 @@ def judge(claim: Claim, estimate: Estimate | None, smoke: bool = False) -> Findi
         cautious = _cautious(estimate)
         if verdict != _verdict(cautious, claim)[0]:
             verdict = "inconclusive"
-            reason += f" So few can agree by luck, and they would not decide at twice that width. Run {FEWEST} or more."
+            reason += f" But so few can agree this well by luck. Run {FEWEST} or more."
         answer = _answer(cautious, claim, verdict)
     value, low, high = (float(f"{number:.5g}") for number in (estimate.value, estimate.low, estimate.high))
     return Finding(
@@ -104,11 +105,11 @@ def _cautious(estimate: Estimate) -> Estimate:
         return estimate
     if estimate.low == estimate.high:
         return replace(estimate, low=-math.inf, high=math.inf)
-    value, ends = estimate.value, (estimate.low, estimate.high)
-    low, high = (
-        value * (e / value) ** _CAUTION if is_ratio(estimate) else value + _CAUTION * (e - value) for e in ends
-    )
-    return replace(estimate, low=low, high=high)
+    width = _CAUTION * half_width(estimate)
+    if not is_ratio(estimate):
+        return replace(estimate, low=estimate.value - width, high=estimate.value + width)
+    factor = math.exp(max(width, 1.96 * _USUAL_SPREAD / math.sqrt(estimate.n)))
+    return replace(estimate, low=estimate.value / factor, high=estimate.value * factor)
 
 
 def _match(estimate: Estimate, claim: Claim) -> str:

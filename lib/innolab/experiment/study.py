@@ -185,8 +185,8 @@ class Study:
         self._watch.check()
         hardware = f"Measured on {self.host['cpus']} CPUs ({self.host['cpu_model']})." if self.host else ""
         smoke = "Smoke profile: not a result." if self.parameters.profile == "smoke" else ""
-        all_real = "disk" in data and set(data["disk"]) == {"real"}
-        disks = f"The disk is emulated: {'; or '.join(sorted(self._disks))}." if self._disks and not all_real else ""
+        named = sorted(set(map(str, data["disk"].dropna())) - {"real"}) if "disk" in data else sorted(self._disks)
+        disks = f"The disk is emulated: {'; or '.join(named)}." if self._disks and named else ""
         target = self._output and self._output / "figures" / name
         caption = " ".join(filter(None, (hardware, disks, smoke, note)))
         style.finish_figure(caption, target, data if name == self.parameters.figure else None)
