@@ -120,6 +120,24 @@ def test_a_fixed_rate_counts_the_queue(study, driver):
     assert run.trials.p95_ms[0] > 500
 
 
+def test_a_sleep_holds_the_transaction_open_in_the_client(study, driver):
+    script = "\\set pause random(40, 60)\nBEGIN; SELECT c FROM sbtest1 WHERE id = 1;\n\\sleep :pause ms\nCOMMIT;\n\\sleep 0"
+    probes = [status_deltas("Com_select", "Com_commit")]
+    run = study.measure("sleep", [{}], driver=driver, workload=script, threads=20, probes=probes, **BRIEF)
+    (trial,) = run.trials.itertuples()
+    assert run.latency.upper_ms.min() >= 40 and trial.tps <= 20 / 0.04
+    assert trial.queries == 3 * trial.Com_select == 3 * trial.Com_commit > 0
+
+
+@pytest.mark.parametrize("driver", ["native", "pymysql"])
+def test_thinking_slows_the_users_and_is_no_part_of_the_latency(study, driver):
+    options = BRIEF | {"driver": driver, "threads": 4, "seconds": 2}
+    (trial,) = study.measure("think", [{}], think_ms=500, **options).trials.itertuples()
+    assert 4 <= trial.queries <= 16 and trial.p50_ms < 500
+    with pytest.raises(lab.LabError, match="closed loop"):
+        study.measure("both", [{}], think_ms=5, rate=100, **options)
+
+
 @pytest.mark.parametrize("io", ["io_uring", "epoll"])
 def test_native_reads_huge_rows_and_several_result_sets(study, io):
     procedure = "CREATE PROCEDURE two_results() BEGIN SELECT REPEAT('x', 17000000); SELECT 1, NULL; END"

@@ -16,6 +16,7 @@ def limit(
     client_most: int,
     threads: int,
     kept_rate: bool,
+    pauses: bool = False,
     taken_pct: float = 0,
 ) -> str:
     """The busy figures are in CPUs, and for the disk a fraction of the time; NaN where they cannot be seen."""
@@ -35,5 +36,7 @@ def limit(
         return "unknown"
     if disk_busy >= 0.5:
         return "disk"
+    if pauses:
+        return "pauses"
     # CPUs and disk had room. Few connections leave them idle between messages; many can only be waiting on each other.
     return "round trips" if threads < 4 * len(server_cpus) else "locks"

@@ -51,7 +51,8 @@ class Recorder:
             checks.transport(server, job, self.load.transport)
         self._beside = None
         if self.load.beside:
-            beside = replace(job, scripts=setup.beside_scripts, threads=self.load.beside[1], rate=None, seed=seed + 1)
+            beside = replace(job, scripts=setup.beside_scripts, threads=self.load.beside[1], seed=seed + 1)
+            beside = replace(beside, rate=None, think_ms=0)
             self._beside = stack.enter_context(closing(DRIVERS[support.best_driver()](beside)))
 
     def pids(self) -> list[int]:
@@ -61,7 +62,7 @@ class Recorder:
         """Twenty mean latencies, so that filling and draining the connections is a small part of a slice."""
         warmup = self._last_warmup or Slice()
         latencies = 0 if self.load.rate else 20 * warmup.total_ms / max(1, warmup.transactions) / 1000
-        return max(latencies, self._driver.shortest_s)
+        return max(latencies + self.load.think_ms / 50, self._driver.shortest_s)
 
     def run(self, seconds: float, phase: str) -> None:
         self.begin(seconds, phase)
@@ -120,7 +121,7 @@ class Recorder:
         # Waiting for several replies wastes no CPU only where the server has a queue regardless, and where nobody
         # waits for a row lock or the disk: in closed-loop reads from memory.
         in_memory = self.server.pid and setup.fits_in(self.server.variables["innodb_buffer_pool_size"])
-        batches = load.batch and not load.rate and in_memory and setup.only_reads()
+        batches = load.batch and not load.rate and in_memory and setup.only_reads() and not setup.pauses()
         return Job(
             address=self.server.address(load.transport),
             scripts=setup.scripts,
@@ -128,6 +129,7 @@ class Recorder:
             seed=seed,
             prepared=load.prepared and load.driver != "pymysql",
             rate=load.rate,
+            think_ms=load.think_ms,
             session=(*self.server.session_sql, *load.session),
             processes=min(load.processes or enough, load.threads),
             placement=self._placements[1],

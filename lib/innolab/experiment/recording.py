@@ -127,6 +127,7 @@ def _cpu_columns(recording: Recording, usage: np.ndarray, total: Slice, setup: S
         client_most=load.threads if load.driver == "sysbench" else recording.client_processes,
         threads=load.threads,
         kept_rate=bool(load.rate and started >= 0.98 * load.rate * total.seconds),
+        pauses=setup.pauses(),
         taken_pct=sum(recording.columns.get(name, 0) for name in ("steal_pct", "other_cpu_pct")),
     )
     return columns

@@ -91,6 +91,7 @@ class LoadSpec:
     threads: int = 8
     prepared: bool = True
     rate: float | None = None
+    think_ms: float = 0
     session: Sequence[str] = ()
     client_cpus: tuple[int, ...] = ()
     processes: int | None = None
@@ -140,6 +141,9 @@ class Setup:
     def fits_in(self, pool_bytes: int | str) -> bool:
         return self.server.data.size_bytes < int(pool_bytes)
 
+    def pauses(self) -> bool:
+        return bool(self.load.think_ms) or any(script.pauses() for script in self.scripts)
+
     def only_reads(self) -> bool:
         return all(script.only_reads() for script in (*self.scripts, *self.beside_scripts))
 
@@ -170,6 +174,8 @@ def for_arm(arm: Arm, options: Mapping[str, Any]) -> Setup:
     load = LoadSpec(**{name: value for name, value in chosen.items() if name in _OF_LOAD})
     if load.threads < 1 or load.seconds <= 0 or load.warmup_s < 0 or (load.rate is not None and load.rate <= 0):
         raise LabError(f"threads, seconds and rate must be above zero, in the arm {arm}.")
+    if load.think_ms < 0 or (load.think_ms and load.rate):
+        raise LabError(f"think_ms cannot be negative, and is for a closed loop and not for a rate, in the arm {arm}.")
     if server.existing and server.disk:
         raise LabError("An existing server keeps its own disk. To try an emulated one, give its option file as my_cnf.")
     constants = {**server.data.constants, **load.constants}

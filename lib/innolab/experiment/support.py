@@ -27,6 +27,8 @@ def obstacle(setup: Setup) -> str | None:
         return reason
     if load.transport == "tls" and load.driver != "pymysql":
         return "only the pymysql driver speaks TLS"
+    if load.think_ms and load.driver == "sysbench":
+        return "sysbench has no think time; end the script with \\sleep instead"
     if server.build and (reason := server.build.missing()):
         return reason
     if server.disk and (reason := binaries.missing("disk")):

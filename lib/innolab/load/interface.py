@@ -21,6 +21,7 @@ class Job:
     seed: int = 1
     prepared: bool = True
     rate: float | None = None  # transactions a second over all connections; None is a closed loop
+    think_ms: float = 0  # in a closed loop, between a connection's transactions
     session: tuple[str, ...] = ()  # SQL that each connection runs first
     processes: int = 1
     placement: Placement = Placement()

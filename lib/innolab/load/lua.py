@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from innolab.load.interface import Job
 from innolab.workloads.expression import Expression
-from innolab.workloads.script import Assignment, Script, Statement, Variable
+from innolab.workloads.script import Assignment, Pause, Script, Statement, Variable
 
 FINISHED = "@finished"
 
@@ -24,6 +24,12 @@ local function random_zipfian(a, b, s)
   end
 end
 local function integer(value) return string.format("%d", value) end
+ffi.cdef "int nanosleep(const long *, long *);"
+local length = ffi.new("long[2]")
+local function pause(us)
+  length[0], length[1] = math.floor(us / 1e6), us % 1e6 * 1000
+  if us > 0 then ffi.C.nanosleep(length, nil) end
+end
 function thread_init() con = sysbench.sql.driver():connect() end
 """
 
@@ -61,7 +67,9 @@ def _translation(scripts: tuple[Script, ...]) -> Iterator[str]:
     for number, script in enumerate(scripts, 1):
         yield f"draw = draw - {script.weight}\nif draw <= 0 then"
         for step in script.steps:
-            if not isinstance(step, Assignment):
+            if isinstance(step, Pause):
+                yield f"pause({_expression(step.microseconds)})"
+            elif not isinstance(step, Assignment):
                 yield f"con:query({_sql(step)})"
             elif step.template is None:
                 yield f"v[{quoted(step.name)}] = {_expression(step.expression)}"

@@ -7,12 +7,12 @@ from innolab.load.interface import RETRIED, TICK_NS, Job
 from innolab.load.workers import Workers
 from innolab.programs.binaries import binary
 from innolab.workloads.expression import Expression
-from innolab.workloads.script import Assignment, Statement, Variable
+from innolab.workloads.script import Assignment, Pause, Statement, Variable
 
 # The numbering matches c/program.c.
 _OPERATIONS = ["constant", "variable", "+", "-", "*", "/", "%", "|", "random", "random_zipfian"]
 _LITERAL, _INTEGER, _STRING = range(3)
-_SET, _QUERY, _EXECUTE = range(3)
+_SET, _QUERY, _EXECUTE, _SLEEP = range(4)
 
 _Token = int | str
 
@@ -26,8 +26,8 @@ def _launch(workers: Workers, clients: range) -> None:
     job = workers.job
     gap_ps = round(1e12 * job.threads / len(clients) / job.rate) if job.rate else 0
     batch = max(1, min(64, job.queued // job.processes))
-    tokens: list[_Token] = [job.io == "io_uring", job.batch, batch, gap_ps, TICK_NS, len(RETRIED), *RETRIED]
-    tokens += [*_Encoder(job).program(), len(clients)]
+    tokens: list[_Token] = [job.io == "io_uring", job.batch, batch, gap_ps, round(1e6 * job.think_ms), TICK_NS]
+    tokens += [len(RETRIED), *RETRIED, *_Encoder(job).program(), len(clients)]
     with job.address.sockets([job.session] * len(clients)) as sockets:  # the worker gets its own copy of each
         fds = [socket.fileno() for socket in sockets]
         for client, fd in zip(clients, fds, strict=True):
@@ -52,6 +52,8 @@ class _Encoder:
             for step in script.steps:
                 if isinstance(step, Assignment):
                     body += [_SET, self.slot(step.name), *self.expression(step.expression)]
+                elif isinstance(step, Pause):
+                    body += [_SLEEP, -1, *self.expression(step.microseconds)]
                 else:
                     body += self.statement(step)
         return [len(self.slots), len(self.prepared), *self.prepared, len(self.job.scripts), *body]

@@ -8,12 +8,14 @@ import sys
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
+from itertools import count
 from time import monotonic_ns, sleep
 
 import pymysql
 
 from innolab.errors import LabError
 from innolab.load.interface import RETRIED, TICK_NS, Job
+from innolab.workloads.script import Statement
 
 SECOND = 10**9
 
@@ -35,8 +37,10 @@ class Tally:
         }
         self.slowest = {"slowest_ns": 0, "slowest_script": 0, "slowest_statement": 0}
 
-    def next_start(self) -> int | None:
-        """When the next transaction counts as started: now in a closed loop, else when it is due."""
+    def next_start(self, think_s: float) -> int | None:
+        """When the next transaction counts as started: after the thinking in a closed loop, else when it is due."""
+        if think_s:
+            sleep(max(0, min(think_s, (self.deadline - monotonic_ns()) / SECOND)))
         now = monotonic_ns()
         if self.arrivals is None:
             return now if now < self.deadline else None
@@ -75,32 +79,40 @@ class Tally:
 class Client:
     def __init__(self, job: Job, client_id: int) -> None:
         self.scripts, self.client_id = job.scripts, client_id
+        self.think_s, self.users = job.think_ms / 1000, job.threads
         self.weights = [script.weight for script in job.scripts]
+        self.queries = [len(script.statements()) for script in job.scripts]
         self.random = random.Random(f"{job.seed}/{client_id}")
         self.cursor = job.address.connect(job.session).cursor()
 
     def run(self, tally: Tally) -> None:
-        while (started := tally.next_start()) is not None:
+        think_s = self.think_s * (self.client_id % self.users) / self.users  # so that the users do not march in step
+        while (started := tally.next_start(think_s)) is not None:
+            think_s = self.think_s
             (index,) = self.random.choices(range(len(self.scripts)), self.weights)
-            statements = [sql for _, sql in self.scripts[index].render(self.random, self.client_id)]
+            actions = list(self.scripts[index].actions(self.random, self.client_id))
             errors = []
-            while code := self.attempt(tally, index, statements):
+            while code := self.attempt(tally, index, actions):
                 errors.append(code)
                 if code not in RETRIED:
                     break
-            tally.record(index, len(statements), errors, started, completed=not code)
+            tally.record(index, self.queries[index], errors, started, completed=not code)
 
-    def attempt(self, tally: Tally, script: int, statements: list[str]) -> int | None:
+    def attempt(self, tally: Tally, script: int, actions: list[tuple[Statement, str] | float]) -> int | None:
         """Run one transaction. After an SQL error, roll it back and return the error's code."""
         try:
-            for number, sql in enumerate(statements):
+            numbers = count()
+            for action in actions:
+                if not isinstance(action, tuple):
+                    sleep(action)
+                    continue
                 sent = monotonic_ns()
                 try:
-                    self.cursor.execute(sql)
+                    self.cursor.execute(action[1])
                     while self.cursor.nextset():
                         pass
                 finally:
-                    tally.time_statement(script, number, monotonic_ns() - sent)
+                    tally.time_statement(script, next(numbers), monotonic_ns() - sent)
         except pymysql.DatabaseError as error:
             self.cursor.execute("ROLLBACK")  # raises in turn if the connection is gone
             return int(error.args[0])

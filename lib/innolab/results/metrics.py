@@ -46,6 +46,7 @@ VARIABLES = [name for names in _STATUS.values() for name in names]
 _MONITOR = {
     "lsn": r"^Log sequence number +(\d+)\s*$",
     "checkpoint_lsn": r"^Last checkpoint at +(\d+)\s*$",
+    "oldest_dirty_lsn": r"^Pages flushed up to +(\d+)\s*$",
     "history_list_length": r"^History list length +(\d+)",
     "pool_pages": r"^Buffer pool size +(\d+)",
     "free_pages": r"^Free buffers +(\d+)",
@@ -62,7 +63,7 @@ GAUGES = frozenset(
     {
         *("dirty_pages", "free_pages", "data_pages", "pool_pages", "threads_running", "threads_connected"),
         *("history_list_length", "checkpoint_age_bytes", "async_limit_bytes", "sync_limit_bytes", "data_size_bytes"),
-        *("lsn", "checkpoint_lsn", "uptime_s"),
+        *("lsn", "checkpoint_lsn", "oldest_dirty_lsn", "modified_age_bytes", "uptime_s"),
     }
 )
 
@@ -78,16 +79,17 @@ def from_status(status: Mapping[str, str]) -> dict[str, float]:
         for name, value in status.items()
         if (metric := _METRIC_OF.get(name.lower())) and _INTEGER.fullmatch(str(value).strip())
     }
-    return _with_checkpoint_age(found)
+    return _with_ages(found)
 
 
 def from_monitor(text: str) -> dict[str, float]:
     """Metrics from the text of SHOW ENGINE INNODB STATUS."""
     matches = {metric: re.search(pattern, text, re.MULTILINE) for metric, pattern in _MONITOR.items()}
-    return _with_checkpoint_age({metric: float(match[1]) for metric, match in matches.items() if match})
+    return _with_ages({metric: float(match[1]) for metric, match in matches.items() if match})
 
 
-def _with_checkpoint_age(metrics: dict[str, float]) -> dict[str, float]:
-    if "lsn" in metrics and "checkpoint_lsn" in metrics:
-        metrics["checkpoint_age_bytes"] = metrics["lsn"] - metrics["checkpoint_lsn"]
+def _with_ages(metrics: dict[str, float]) -> dict[str, float]:
+    for age, since in (("checkpoint_age_bytes", "checkpoint_lsn"), ("modified_age_bytes", "oldest_dirty_lsn")):
+        if "lsn" in metrics and metrics.get(since):
+            metrics[age] = metrics["lsn"] - metrics[since]
     return metrics

@@ -1,4 +1,4 @@
-"""One transaction as a script in pgbench's style: `\\set` lines and SQL with :variables."""
+"""One transaction as a script in pgbench's style: `\\set` and `\\sleep` lines, and SQL with :variables."""
 
 import re
 import string
@@ -14,6 +14,7 @@ _PREPARABLE = re.compile(r"(SELECT|INSERT|UPDATE|DELETE|REPLACE|WITH|CALL)\b", r
 _READ = re.compile(r"(SELECT|BEGIN|START|COMMIT)\b", re.IGNORECASE)
 _LOCKING = re.compile(r"\b(FOR|LOCK|GET_LOCK|SLEEP)\b", re.IGNORECASE)
 _MOST_VARIANTS = 256
+_MICROSECONDS = {"us": 1, "ms": 1000, "s": 1_000_000}
 _STRING_SEED = Expression("random", (expression.constant(0), expression.constant(2**62)))
 
 
@@ -22,6 +23,11 @@ class Assignment:
     name: str
     expression: Expression  # for a string, its seed
     template: str | None = None  # for a string: # stands for a digit and @ for a letter
+
+
+@dataclass(frozen=True)
+class Pause:
+    microseconds: Expression
 
 
 @dataclass(frozen=True)
@@ -60,22 +66,31 @@ class Statement:
 class Script:
     name: str
     source: str = field(repr=False)  # where it came from, for messages
-    steps: tuple[Assignment | Statement, ...]
+    steps: tuple[Assignment | Pause | Statement, ...]
     weight: int = 1
 
     def statements(self) -> list[Statement]:
         return [step for step in self.steps if isinstance(step, Statement)]
+
+    def pauses(self) -> bool:
+        return any(isinstance(step, Pause) for step in self.steps)
 
     def only_reads(self) -> bool:
         texts = ["".join(p for p in statement.parts if isinstance(p, str)) for statement in self.statements()]
         return all(_READ.match(text) and not _LOCKING.search(text) for text in texts)
 
     def render(self, random: Random, client_id: int = 0) -> Iterator[tuple[Statement, str]]:
-        """Draw the variables, and give each statement of one transaction with its text."""
+        """Each statement of one transaction with its text."""
+        return (action for action in self.actions(random, client_id) if isinstance(action, tuple))
+
+    def actions(self, random: Random, client_id: int = 0) -> Iterator[tuple[Statement, str] | float]:
+        """Draw the variables, and give each statement with its text and each pause in seconds."""
         numbers, texts = {"client_id": client_id}, {"client_id": str(client_id)}
         for step in self.steps:
             if isinstance(step, Statement):
                 yield step, "".join(part if isinstance(part, str) else texts[part.name] for part in step.parts)
+            elif isinstance(step, Pause):
+                yield max(0, step.microseconds.evaluate(numbers, random)) / 1e6
             elif step.template is None:
                 numbers[step.name] = step.expression.evaluate(numbers, random)
                 texts[step.name] = str(numbers[step.name])
@@ -88,10 +103,12 @@ def parse(text: str, name: str, source: str, constants: Mapping[str, int], weigh
     integers = {key: expression.constant(value) for key, value in constants.items()}
     integers["client_id"] = Expression("variable", name="client_id")
     assigned = {"client_id": Assignment("client_id", integers["client_id"])}
-    steps: list[Assignment | Statement] = []
+    steps: list[Assignment | Pause | Statement] = []
     for line, piece in sqltext.statements(text, source):
         try:
-            if piece.startswith("\\"):
+            if re.match(r"\\sleep\b", piece):
+                steps.append(_pause(piece, integers))
+            elif piece.startswith("\\"):
                 step = _assignment(piece, integers)
                 steps.append(step)
                 assigned[step.name] = step
@@ -107,9 +124,16 @@ def parse(text: str, name: str, source: str, constants: Mapping[str, int], weigh
     return Script(name, source, tuple(steps), weight)
 
 
+def _pause(command: str, integers: Mapping[str, Expression]) -> Pause:
+    if not (match := re.fullmatch(r"\\sleep\s+(.+?)(?:(?:\s+|(?<=\d))(us|ms|s))?\s*;?(?:\s+--\s.*)?", command, re.I)):
+        raise ValueError(f"expected \\sleep LENGTH [us|ms|s], not {command!r}")
+    length = expression.parse(match[1], integers)
+    return Pause(Expression("*", (length, expression.constant(_MICROSECONDS[(match[2] or "s").lower()]))))
+
+
 def _assignment(command: str, integers: Mapping[str, Expression]) -> Assignment:
     if not (match := re.fullmatch(r"\\set\s+([A-Za-z_]\w*)\s+(.+?)\s*;?(?:\s+--\s.*)?", command)):
-        raise ValueError(f"expected \\set NAME EXPRESSION, not {command!r}")
+        raise ValueError(f"expected \\set NAME EXPRESSION or \\sleep LENGTH, not {command!r}")
     name, text = match.groups()
     if name == "client_id":
         raise ValueError(":client_id is the connection's number and cannot be set")

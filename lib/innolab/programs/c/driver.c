@@ -9,11 +9,13 @@
 #include "io.h"
 #include "program.h"
 #include "reply.h"
+#include "timers.h"
 
 enum { SECOND = 1000000000, BUCKETS = 64 * 32, CODES = 1 << 16 };
 
 static struct connection {
-    enum { IDLE, PREPARING, RUNNING, ABANDONING, RETRYING } state; /* the last two await the reply to ROLLBACK */
+    /* The first three await no reply, and the last two await the reply to ROLLBACK. */
+    enum { IDLE, THINKING, PAUSED, PREPARING, RUNNING, ABANDONING, RETRYING } state;
     struct cursor cursor;
     struct reply reply;
     int64_t started, sent; /* when the transaction began or was due, and when its statement went out */
@@ -35,9 +37,11 @@ static struct {
 
 static const struct io *io;
 static struct program program;
+static struct timers timers;
 static int batch, count, idle_count, *idle;
 static bool retried[CODES];
-static int64_t *by_script, *failed, gap_ps, start, deadline; /* gap_ps: time between arrivals, or 0 for a closed loop */
+static int64_t *by_script, *failed, start, deadline;
+static int64_t gap_ps, think_ns; /* between arrivals, or 0 for a closed loop; and in that, between a user's transactions */
 
 static int64_t now(void) {
     struct timespec time;
@@ -55,13 +59,26 @@ static void rest(struct connection *c) {
     idle[idle_count++] = (int)(c - connections);
 }
 
-static void begin(struct connection *c, int64_t started, int64_t time) {
-    c->state = RUNNING;
-    c->started = started;
+static void think(struct connection *c, int64_t until) {
+    c->state = THINKING;
+    timers_add(&timers, until < deadline ? until : deadline, (int)(c - connections));
+}
+
+/* Take the script's next step, and return false if it has none left. */
+static bool proceed(struct connection *c, int64_t time) {
+    size_t size = program_next(&c->cursor, c->packet);
+    c->state = size == PAUSE ? PAUSED : RUNNING;
     c->sent = time;
+    if (size == PAUSE) timers_add(&timers, time + c->cursor.pause_ns, (int)(c - connections));
+    else if (size) send_packet(c, size);
+    return size;
+}
+
+static void begin(struct connection *c, int64_t started, int64_t time) {
+    c->started = started;
     c->answered = 0;
     program_choose(&c->cursor);
-    send_packet(c, program_next(&c->cursor, c->packet));
+    proceed(c, time);
 }
 
 static int64_t *grown(int64_t *counts, int size, int room) {
@@ -91,6 +108,23 @@ static void record(const struct connection *c, int64_t time) {
     by_script[c->cursor.script]++;
 }
 
+static void end(struct connection *c, int64_t time) {
+    if (c->state == RUNNING) record(c, time);
+    if (gap_ps || time >= deadline) rest(c);
+    else if (think_ns) think(c, time + think_ns);
+    else begin(c, time, time);
+}
+
+static void wake_up(struct connection *c, int64_t time) {
+    if (c->state == PAUSED) {
+        if (!proceed(c, time)) end(c, time);
+    } else if (time < deadline) {
+        begin(c, time, time);
+    } else {
+        rest(c);
+    }
+}
+
 static void prepare_next(struct connection *c) {
     if (c->cursor.step == program.prepared) rest(c);
     else send_packet(c, command_packet(c->packet, COM_STMT_PREPARE, program.to_prepare[c->cursor.step]));
@@ -108,7 +142,7 @@ static void on_error(struct connection *c) {
 
 static void deliver(int index, const uint8_t *data, size_t size) {
     struct connection *c = connections + index;
-    enum reply_result result = c->state == IDLE ? REPLY_GARBAGE : reply_feed(&c->reply, data, size);
+    enum reply_result result = c->state < PREPARING ? REPLY_GARBAGE : reply_feed(&c->reply, data, size);
     if (result == REPLY_MORE) return;
     if (result == REPLY_GARBAGE) die("the server sent something that is no reply to the statement");
     int64_t time = now();
@@ -134,13 +168,7 @@ static void deliver(int index, const uint8_t *data, size_t size) {
         program_retry(&c->cursor);
         c->state = RUNNING;
     }
-    if (c->state == RUNNING && (size = program_next(&c->cursor, c->packet))) {
-        send_packet(c, size);
-        return;
-    }
-    if (c->state == RUNNING) record(c, time);
-    if (!gap_ps && time < deadline) begin(c, time, time);
-    else rest(c);
+    if (c->state != RUNNING || !proceed(c, time)) end(c, time);
 }
 
 static void print_counts(const char *name, const int64_t *counts, int size) {
@@ -178,10 +206,15 @@ static void run_slice(int64_t length) {
     /* Late arrivals are still served, or a stall at the end would vanish from the percentiles; but not for ever. */
     int64_t give_up = deadline + (length < 5ll * SECOND ? length : 5ll * SECOND);
 
-    while (!gap_ps && idle_count) begin(connections + idle[--idle_count], start, now());
+    while (!gap_ps && idle_count) {
+        struct connection *c = connections + idle[--idle_count];
+        if (think_ns) think(c, start + think_ns / count * idle_count); /* so that the users do not march in step */
+        else begin(c, start, now());
+    }
     for (;; time = now()) {
         int64_t tick = time + ticks.step_ns - (time - start) % ticks.step_ns; /* an unfilled batch waits no longer */
         int64_t wake = time < deadline && deadline < tick ? deadline : tick;
+        while (timers.count && timers.heap->due <= time) wake_up(connections + timers_take(&timers), time);
         while (arrived < arrivals && idle_count && time < give_up) {
             int64_t due = start + arrived * gap_ps / 1000;
             if (due > time) {
@@ -192,6 +225,7 @@ static void run_slice(int64_t length) {
             arrived++;
         }
         if (idle_count == count && time >= deadline) break;
+        if (timers.count && timers.heap->due < wake) wake = timers.heap->due;
         io->wait(wake - time, time < deadline ? batch : 1, deliver);
     }
     report(time - start, arrivals - arrived);
@@ -203,6 +237,7 @@ int main(void) {
     bool try_uring = read_number(), yielding = read_number();
     batch = (int)read_number();
     gap_ps = read_number();
+    think_ns = read_number();
     ticks.step_ns = read_number();
     for (int64_t codes = read_number(); codes--;) retried[(uint16_t)read_number()] = true;
     /* Do not preempt the server for each reply: let replies pile up and handle them together, at half the cost.
@@ -213,6 +248,7 @@ int main(void) {
     int *fds = allocate((size_t)count, sizeof *fds);
     connections = allocate((size_t)count, sizeof *connections);
     idle = allocate((size_t)count, sizeof *idle);
+    timers.heap = allocate((size_t)count, sizeof *timers.heap);
     by_script = allocate((size_t)program.scripts, sizeof *by_script);
     failed = allocate((size_t)program.scripts, sizeof *failed);
     for (int i = 0; i < count; i++) {

@@ -5,7 +5,7 @@
 /* The numbering matches native.py. */
 enum { CONSTANT, VARIABLE, ADD, SUBTRACT, MULTIPLY, DIVIDE, MODULO, BIT_OR, RANDOM, ZIPFIAN };
 enum { LITERAL, INTEGER, STRING };
-enum { SET, QUERY, EXECUTE };
+enum { SET, QUERY, EXECUTE, SLEEP };
 
 struct expression { int operation; int64_t value; struct expression *left, *right; };
 
@@ -86,7 +86,7 @@ static size_t read_step(struct step *step) {
     size_t size = 32;
     step->kind = (int)read_number();
     step->variable = (int)read_number();
-    if (step->kind == SET) {
+    if (step->kind == SET || step->kind == SLEEP) {
         step->expression = read_expression();
         return size;
     }
@@ -211,6 +211,12 @@ size_t program_next(struct cursor *cursor, uint8_t *packet) {
     const struct script *script = scripts + cursor->script;
     while (cursor->step < script->steps) {
         const struct step *step = script->step + cursor->step++;
+        if (step->kind == SLEEP) {
+            int64_t microseconds = evaluate(step->expression, cursor);
+            if (microseconds <= 0) continue;
+            cursor->pause_ns = microseconds < INT64_MAX / 4000 ? 1000 * microseconds : INT64_MAX / 4;
+            return PAUSE;
+        }
         if (step->kind == SET) cursor->variables[step->variable] = evaluate(step->expression, cursor);
         else return with_header(packet, step->kind == QUERY ? put_query(packet + 4, step, cursor) : put_execute(packet + 4, step, cursor));
     }

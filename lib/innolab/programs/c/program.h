@@ -8,6 +8,7 @@ struct text { size_t size; char *bytes; };
 struct cursor {
     uint64_t random, random_at_start;
     int script, step;
+    int64_t pause_ns; /* set when program_next() reaches a \sleep */
     int64_t *variables;
     uint32_t *statement_ids;
     bool *bound; /* the server knows this statement's parameter types */
@@ -19,11 +20,12 @@ struct program {
     struct text *to_prepare;
 };
 
+enum { PAUSE = 1 }; /* no packet is so short */
 enum { COM_QUERY = 0x03, COM_STMT_PREPARE = 0x16, COM_STMT_EXECUTE = 0x17 };
 
 struct program program_read(void);
 void program_choose(struct cursor *cursor);
 void program_retry(struct cursor *cursor);
-/* Writes the next statement's packet and returns its size, or 0 at the end of the transaction. */
+/* Writes the next statement's packet and returns its size; or PAUSE at a \sleep; or 0 at the end of the transaction. */
 size_t program_next(struct cursor *cursor, uint8_t *packet);
 size_t command_packet(uint8_t *packet, uint8_t command, struct text text);
