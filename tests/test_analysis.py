@@ -116,15 +116,46 @@ def test_percentiles_come_from_the_merged_histogram():
 )
 def test_a_stall_gets_its_cause(during, cause):
     calm = {"checkpoint_age_bytes": 40, "async_limit_bytes": 100, "free_page_waits": 0, "disk_busy_s": 0}
-    samples = [(1, t, name, value) for t in range(13) for name, value in (calm | during if t == 6 else calm).items()]
+    each_second = pd.DataFrame([calm | during if t == 6 else calm for t in range(13)])
+    assert stall_with(each_second).values.tolist() == [[1, 5, 7, 2, 10, cause, 1.6]]
+
+
+@pytest.mark.parametrize(
+    ("always", "during", "cause"),
+    [
+        ({"checkpoint_age_bytes": 99}, {}, "none of these"),
+        ({"disk_busy_s": 1}, {}, "none of these"),
+        ({"checkpoint_age_bytes": 99}, {"free_page_waits": 5}, "no free pages"),
+        ({"modified_age_bytes": 40}, {"checkpoint_age_bytes": 110, "pages_flushed": 900}, "none of these"),
+        ({"modified_age_bytes": 99}, {"modified_age_bytes": 107}, "checkpoint limit"),
+        ({}, {"checkpoint_age_bytes": 110}, "none of these"),
+        ({}, {"checkpoint_age_bytes": 110, "pages_flushed": 900}, "checkpoint limit"),
+    ],
+)
+def test_a_cause_is_absent_when_there_is_no_stall_and_goes_by_the_oldest_dirty_page(always, during, cause):
+    usual = {"checkpoint_age_bytes": 40, "async_limit_bytes": 100, "sync_limit_bytes": 107} | always
+    each_second = pd.DataFrame([usual | during if t == 6 else usual for t in range(13)], columns=SAMPLED)
+    totals = ["pages_flushed", "free_page_waits", "disk_busy_s"]
+    each_second[totals] = each_second[totals].fillna({"pages_flushed": 100}).fillna(0).cumsum()
+    assert stall_with(each_second).cause.tolist() == [cause]
+
+
+SAMPLED = [
+    *("checkpoint_age_bytes", "modified_age_bytes", "async_limit_bytes", "sync_limit_bytes"),
+    *("pages_flushed", "free_page_waits", "disk_busy_s"),
+]
+
+
+def stall_with(each_second):
+    samples = each_second.rename_axis("t_s").reset_index().melt("t_s", var_name="metric").dropna()
     tables = {
         "trials": pd.DataFrame({"trial_id": [1], "status": "ok"}),
         "intervals": pd.DataFrame(
             {"trial_id": 1, "t_s": range(1, 13), "phase": "measure", "tps": [100] * 5 + [10, 30] + [100] * 5}
         ),
-        "metrics": pd.DataFrame(samples, columns=["trial_id", "t_s", "metric", "value"]),
+        "metrics": samples.assign(trial_id=1),
     }
-    assert lab.stalls(lab.Run(tables, {})).values.tolist() == [[1, 5, 7, 2, 10, cause, 1.6]]
+    return lab.stalls(lab.Run(tables, {}))
 
 
 def usl_trials(levels, wobble=lambda n: 1):

@@ -42,7 +42,7 @@ def test_socket_vs_tcp_runs_unchanged(tmp_path, name):
     done = innolab("run", "socket_vs_tcp", *(word for pair in values.items() for word in ("-p", *pair)))
     assert done.returncode == 0, done.stderr
     transports = set(lab.read_run(tmp_path).trials.transport)
-    assert transports == {"socket"} if name == "mysql-5.5" else transports >= {"socket", "tcp"}
+    assert transports == {"socket"} if name in ("mysql-5.5", "xtradb-5.6") else transports >= {"socket", "tcp"}
 
 
 def test_a_binary_by_path_goes_by_its_version(tmp_path):

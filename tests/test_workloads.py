@@ -37,7 +37,8 @@ def test_a_script_reads_the_same_however_it_was_saved(tmp_path, encoding, newlin
         ("\\set x random(5, 1)\nSELECT :x;", "line 1: the range 5 to 1 is empty"),
         ("SELECT 1\n\\set x 1\nSELECT 2;", "line 1: this statement needs a ;"),
         ("SELECT 1;\nSELECT 'open;", "line 2: ' is never closed"),
-        ("\\sleep 1\nSELECT 1;", "line 1: expected"),
+        ("\\shell ls\nSELECT 1;", "line 1: expected"),
+        ("SELECT 1;\n\\sleep :long ms", "line 2: :long has no value"),
         ("-- nothing\n", "holds no SQL"),
     ],
 )
@@ -48,6 +49,8 @@ def test_a_mistake_names_its_line(text, words):
 
 PIECES = [
     "\\set ",
+    "\\sleep ",
+    " ms",
     "x ",
     ":x",
     "random(",

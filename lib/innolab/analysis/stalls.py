@@ -1,8 +1,9 @@
-"""Find a trial's stalls, and say what each one ran into."""
+"""Find a trial's stalls."""
 
 import numpy as np
 import pandas as pd
 
+from innolab.analysis.causes import causes
 from innolab.analysis.rates import rates
 from innolab.results.run import Run
 
@@ -30,17 +31,15 @@ def stalls(run: Run, disk_mb_per_s: float | None = None) -> pd.DataFrame:
     """One row for each unbroken stretch of low throughput, with its cause and the seconds' worth of work lost.
 
     The cause is "checkpoint limit", "no free pages", "disk saturated" or "none of these", and "unknown" without
-    counters. Given the disk's measured capacity, saturation is judged by it and not by the time that it was busy.
+    counters. A sign that is common while all is well is no cause.
+    Given the disk's measured capacity, saturation is judged by it and not by the time that it was busy.
     """
     counters, trials, steps, rows = rates(run), run.trials.set_index("trial_id"), run.table("steps"), []
     for trial_id, intervals in run.intervals.groupby("trial_id"):
         finer = steps[steps["trial_id"] == trial_id]
-        own = counters[counters["trial_id"] == trial_id].dropna(axis=1, how="all")
-        for stall in _find(
-            finer if len(finer) else _measured(intervals), trials.loc[trial_id].get("rate")
-        ).itertuples():
-            during = own[own["t_s"].between(stall.start_s - 0.5, stall.end_s + 0.5)] if len(own) else own
-            cause = _cause(during, disk_mb_per_s) if len(own) else "unknown"
+        own = counters[counters["trial_id"] == trial_id]
+        found = _find(finer if len(finer) else _measured(intervals), trials.loc[trial_id].get("rate"))
+        for stall, cause in zip(found.itertuples(), causes(found, own, disk_mb_per_s), strict=True):
             rows.append((trial_id, stall.start_s, stall.end_s, stall.stall_s, stall.worst_tps, cause, stall.lost_s))
     numbers = dict.fromkeys(_COLUMNS, float) | {"trial_id": int, "cause": object}
     return pd.DataFrame(rows, columns=_COLUMNS).astype(numbers)
@@ -90,24 +89,3 @@ def _level(steps: pd.DataFrame) -> pd.Series:
 
     running = tps[tps >= _STOPPED_BELOW * median(tps, 2, 1).max()]
     return median(running, _AROUND_S, 9).reindex(tps.index).ffill().bfill()
-
-
-def _cause(during: pd.DataFrame, disk_mb_per_s: float | None) -> str:
-    def peak(name: str, per: str | None = None) -> float:
-        if name not in during or (per and per not in during):
-            return np.nan
-        return float((during[name] / (during[per] if per else 1)).max())
-
-    # The age is sampled once a second and falls as soon as flushing starts, so near the limit counts as at it.
-    if peak("checkpoint_age_bytes", "async_limit_bytes") >= 0.95:
-        return "checkpoint limit"
-    pool_full = "free_pages" in during and during["free_pages"].min() <= 0.002 * peak("pool_pages")
-    if peak("free_page_waits_per_s") > 0 or (pool_full and peak("pool_misses_per_s") > 0):
-        return "no free pages"
-    if (
-        peak("disk_write_bytes_per_s") >= 0.8 * 2**20 * disk_mb_per_s
-        if disk_mb_per_s
-        else peak("disk_busy_s_per_s") >= 0.9
-    ):
-        return "disk saturated"
-    return "none of these"

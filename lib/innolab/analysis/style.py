@@ -24,6 +24,7 @@ BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY = (
 _CYCLE = [BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY, "#000000", "#B8A800"]
 _FIXED = {
     **{"mysql-5.5": RED, "mysql-5.7": GREEN, "mysql-8.0": SKY, "mysql-8.4": BLUE, "mysql-9": PURPLE, "mariadb": ORANGE},
+    **{"xtradb-5.6": "#000000"},
     **{"socket": BLUE, "tcp": ORANGE, "tls": PURPLE},
     **{"native": GREEN, "sysbench": RED, "pymysql": GREY},
 }

@@ -19,9 +19,9 @@ def report() -> Iterator[str]:
     yield f"Host: {machine.hardware(facts)}, Linux {facts['kernel']}{', virtual' * facts['virtual']}"
     yield f"Cache: {paths.shown(paths.cache())}, with {progress.size(shutil.disk_usage(paths.cache()).free)} free"
     yield "\nEngines"
-    for name in engines.NAMED:
+    for name, family in engines.NAMED.items():
         state = "installed" if engines.installed(name) else "is installed on first use"
-        yield _line(name, engines.missing(name), state)
+        yield _line(name, engines.missing(name), f"{state} ({family.about})")
     files, load = processes.raise_open_files(), os.getloadavg()[0]
     checks = {
         "native driver": binaries.missing("driver"),

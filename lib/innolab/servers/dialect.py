@@ -89,6 +89,8 @@ REDO_FILES = ("ib_logfile*", "#innodb_redo/*")
 
 def lacks(engine: Engine, need: str) -> str | None:
     """Why the engine cannot offer a feature or a setting, or None if it can."""
+    if why := dict(engine.family.withheld).get(need):
+        return f"{engine.name} {why}"
     relapsed = any(first <= engine.version < fixed for first, fixed in _ALSO_LACKING.get((need, engine.flavor), ()))
     if (engine.since(*_FEATURES[need]) if need in _FEATURES else need in engine.options) and not relapsed:
         return None
@@ -166,7 +168,7 @@ def differs(name: str, asked: Any, variables: Mapping[str, str]) -> bool:
 
 
 def checkpoint_limits(engine: Engine, variables: Mapping[str, str]) -> dict[str, float]:
-    """The checkpoint ages at which MySQL 5.5 starts to flush in a hurry, which later engines report themselves.
+    """The ages of the oldest dirty page at which MySQL 5.5 flushes in a hurry. Later engines report them.
 
     The arithmetic is that of log_calc_max_ages() in storage/innobase/log/log0log.c.
     """

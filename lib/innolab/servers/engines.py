@@ -1,4 +1,4 @@
-"""Engines by name or by path."""
+"""Engines by name, as a tarball or by path."""
 
 import functools
 import os
@@ -6,23 +6,14 @@ import re
 import shutil
 import sys
 import tempfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from innolab import paths, processes
 from innolab.errors import LabError, did_you_mean
-from innolab.servers import install
-
-# name: its package on conda-forge, where it has one
-NAMED = {
-    "mysql-5.5": None,
-    "mysql-5.7": "mysql==5.7.20",
-    "mysql-8.0": "mysql-server=8.0",
-    "mysql-8.4": "mysql-server=8.4",
-    "mysql-9": "mysql-server=9",
-    "mariadb": None,
-}
-_EXACT = re.compile(r"mysql-(5\.7|[89]\.\d+)\.\d+")
+from innolab.processes import Placement
+from innolab.servers import families, install, tarballs
+from innolab.servers.families import NAMED, Family
 
 
 @dataclass(frozen=True)
@@ -33,10 +24,11 @@ class Engine:
     basedir: Path = Path()
     options: frozenset[str] = field(default=frozenset(), repr=False)  # every option that it knows
     groups: tuple[str, ...] = field(default=(), repr=False)  # of an option file, that it reads
+    family: Family = field(default=Family(), repr=False, compare=False)
 
     @property
     def name(self) -> str:
-        return f"{self.flavor}-{'.'.join(map(str, self.version))}"
+        return self.family.called or f"{self.flavor}-{'.'.join(map(str, self.version))}"
 
     @property
     def series(self) -> str:
@@ -45,6 +37,14 @@ class Engine:
     def since(self, mysql: tuple[int, ...], mariadb: tuple[int, ...] = (999,)) -> bool:
         return self.version >= (mariadb if self.flavor == "mariadb" else mysql)
 
+    def placed(self, placement: Placement | None = None) -> Placement:
+        """The placement, with what the binary needs in its environment."""
+        placement = placement or Placement()
+        if not self.family.libraries:
+            return placement
+        libraries = ("LD_LIBRARY_PATH", str(self.basedir / self.family.libraries))
+        return replace(placement, environment=(*placement.environment, libraries))
+
     def shared_file(self, *names: str) -> Path | None:
         folders = [self.basedir / "share" / sub for sub in ("", "mysql", "mariadb", "percona-server")]
         folders = folders[::-1] if self.flavor == "mariadb" else folders
@@ -52,17 +52,7 @@ class Engine:
 
 
 def is_name(spec: str) -> bool:
-    return spec in NAMED or bool(_EXACT.fullmatch(spec))
-
-
-def check(spec: str) -> None:
-    """Refuse what is neither an engine's name nor a file, without installing anything."""
-    if is_name(spec) or Path(spec).expanduser().is_file():
-        return
-    raise LabError(
-        f"Unknown engine {spec!r}.{did_you_mean(spec, NAMED)} Choose from {', '.join(NAMED)}, "
-        "an exact version such as mysql-8.0.21, or the path of a mysqld or mariadbd."
-    )
+    return families.named(spec) is not None
 
 
 def missing(spec: str) -> str | None:
@@ -85,20 +75,21 @@ def installed(name: str) -> Path | None:
 
 def resolve(spec: str) -> Engine:
     """The engine, installed now if this is its first use."""
-    check(spec)
-    if not is_name(spec):
-        return _inspect(Path(spec).expanduser().resolve())
-    if problem := missing(spec):
-        raise LabError(f"{problem}.")
-    if not (binary := installed(spec)):
+    if family := families.named(spec):
+        if problem := missing(spec):
+            raise LabError(f"{problem}.")
         prefix = paths.cache() / "engines" / spec
-        if spec == "mysql-5.5":
-            install.mysql_5_5(prefix)
-        else:
-            package = "mysql" if spec.startswith("mysql-5.7") else "mysql-server"
-            install.from_conda_forge(prefix, NAMED.get(spec) or f"{package}=={spec.removeprefix('mysql-')}")
-        binary = prefix / "bin/mysqld"
-    return _inspect(binary)
+        if family.install and not installed(spec):
+            family.install(prefix)
+        return _inspect(installed(spec), family)
+    if tarballs.is_tarball(spec):
+        return _inspect(tarballs.unpacked(spec).resolve(), Family())
+    if Path(spec).expanduser().is_file():
+        return _inspect(Path(spec).expanduser().resolve(), Family())
+    raise LabError(
+        f"Unknown engine {spec!r}.{did_you_mean(spec, NAMED)} Choose from {', '.join(NAMED)}, "
+        "an exact version such as mysql-8.0.21, a release tarball, or the path of a mysqld or mariadbd."
+    )
 
 
 def identify(banner: str) -> tuple[str, tuple[int, ...]] | None:
@@ -110,19 +101,19 @@ def identify(banner: str) -> tuple[str, tuple[int, ...]] | None:
 
 
 @functools.cache
-def _inspect(binary: Path) -> Engine:
+def _inspect(binary: Path, family: Family) -> Engine:
     if not binary.name.startswith(("mysqld", "mariadbd")) or re.search(r"safe|multi|dump", binary.name):
         raise LabError(f"{binary} is not a server. Name the mysqld or mariadbd binary itself.")
-    found = identify(processes.output([binary, "--no-defaults", "--version"]).partition(" Ver ")[2])
+    placement = Engine("", (), binary, binary.parents[1], family=family).placed()
+    found = identify(processes.output([binary, "--no-defaults", "--version"], placement).partition(" Ver ")[2])
     if not found:
         raise LabError(f"{binary} does not report a MySQL or MariaDB version.")
     with tempfile.TemporaryDirectory() as empty:
         # MySQL 5.5 half starts before it lists InnoDB's options, so it needs all of this.
         command = [str(binary), "--no-defaults", f"--basedir={binary.parents[1]}", f"--datadir={empty}"]
         command += ["--skip-grant-tables", *(["--user=root"] if os.geteuid() == 0 else [])]
-        text = processes.output([*command, "--verbose", "--help"])
+        text = processes.output([*command, "--verbose", "--help"], placement)
     options = frozenset(name.replace("-", "_") for name in re.findall(r"^  (?:-\S, )?--([\w-]+)", text, re.MULTILINE))
     groups = re.search(r"^The following groups are read: (.*)", text, re.MULTILINE)
-    return Engine(
-        *found, binary, binary.parents[1], options, tuple(groups[1].split() if groups else ["mysqld", "server"])
-    )
+    read = tuple(groups[1].split() if groups else ["mysqld", "server"])
+    return Engine(*found, binary, binary.parents[1], options, read, family)

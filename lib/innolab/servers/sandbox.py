@@ -52,7 +52,7 @@ class Sandbox(Instance):
     ) -> None:
         """`folder` comes from workspace.private_folder(), and holds the data directory in `data`."""
         self.engine, self.folder, self.datadir = engine, folder, folder / "data"
-        self._placement, self._strict = placement or Placement(), strict
+        self._placement, self._strict = engine.placed(placement), strict
         if disk:
             self.disk = emulated_disk.Device(disk, folder)
             self._placement, settings = self.disk.attached(self._placement), {**settings, **emulated_disk.SETTINGS}

@@ -118,7 +118,8 @@ def _initialize(engine: Engine, fixed: Mapping[str, Any], target: Path) -> None:
             options |= {"bootstrap": None, "max_allowed_packet": "8M", "default_storage_engine": "MyISAM"}
         else:
             options["initialize_insecure"] = None
-        processes.output([engine.binary, "--no-defaults", *dialect.arguments(options)], stdin=script, cwd=folder)
+        command = [str(engine.binary), "--no-defaults", *dialect.arguments(options)]
+        processes.output(command, engine.placed(), stdin=script, cwd=folder)
         _drop_redo(engine, folder / "data")
         server = Sandbox(engine, folder, {**_FOR_LOADING, **fixed})
         try:
