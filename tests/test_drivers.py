@@ -122,8 +122,7 @@ def test_a_fixed_rate_counts_the_queue(study, driver):
 
 def test_a_sleep_holds_the_transaction_open_in_the_client(study, driver):
     script = (
-        "\\set pause random(40, 60)\nBEGIN; SELECT c FROM sbtest1 WHERE id = 1;\n"
-    script += "\\sleep :pause ms\nCOMMIT;\n\\sleep 0"
+        "\\set pause random(40, 60)\nBEGIN; SELECT c FROM sbtest1 WHERE id = 1;\n\\sleep :pause ms\nCOMMIT;\n\\sleep 0"
     )
     probes = [status_deltas("Com_select", "Com_commit")]
     run = study.measure("sleep", [{}], driver=driver, workload=script, threads=20, probes=probes, **BRIEF)
