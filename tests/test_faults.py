@@ -139,6 +139,7 @@ def test_two_runs_at_once_take_turns(tmp_path, marked):
     try:
         assert "Another run is writing" in innolab(*first.command, env=marked).stderr
         second = Run(tmp_path, marked, tmp_path / "second").start()
+        assert "This run is stored in" in second.process.stdout.readline()
         assert "Waiting for it to end" in second.process.stdout.readline()
         assert first.running("mysqld") == [server]
     finally:

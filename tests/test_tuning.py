@@ -161,10 +161,10 @@ def session(tmp_path, **parameters):
 
 def test_a_knob_that_aborts_the_slow_transactions_is_set_aside(tmp_path):
     # The first draw is a quick one, so that the check before the load passes.
-    script = "\\set slow random(1, 10) / 10\nSELECT COUNT(*) FROM sbtest1 WHERE id <= 3 AND SLEEP(:slow * 0.1) = 0;"
-    run = session(tmp_path, workload=script, knobs={"max_execution_time": [20]}, seconds=1.5)
+    script = "\\set slow random(1, 10) / 10\nSELECT COUNT(*) FROM sbtest1 WHERE id <= 3 AND SLEEP(:slow * 0.4) = 0;"
+    run = session(tmp_path, workload=script, knobs={"max_execution_time": [150]}, seconds=3)
     assert 3 < run.trials.failed_pct.max() < 20 and run.trials.tps.idxmax() == run.trials.failed_pct.idxmax()
-    assert "max_execution_time=20 did other work than the baseline" in run.findings.reason.item()
+    assert "max_execution_time=150 did other work than the baseline" in run.findings.reason.item()
 
 
 def test_a_knob_that_makes_a_script_fail_is_a_failed_try(tmp_path):

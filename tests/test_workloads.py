@@ -38,7 +38,7 @@ def test_a_script_reads_the_same_however_it_was_saved(tmp_path, encoding, newlin
         ("SELECT 1\n\\set x 1\nSELECT 2;", "line 1: this statement needs a ;"),
         ("SELECT 1;\nSELECT 'open;", "line 2: ' is never closed"),
         ("\\shell ls\nSELECT 1;", "line 1: expected"),
-        ("SELECT 1;\n\\sleep :long ms", "line 2: :long has no value"),
+        ("SELECT 1;\n\\sleep :long ms", "line 2: :long is not an integer"),
         ("-- nothing\n", "holds no SQL"),
     ],
 )

@@ -27,7 +27,7 @@ def refresh(study: str) -> None:
                 shutil.copy(folder / "findings.csv", reference)
     notebook.cells = [cell for cell in notebook.cells if "injected-parameters" not in cell.metadata.tags]
     for cell in notebook.cells:
-        cell.metadata = {"tags": cell.metadata.tags} if cell.metadata.tags else {}
+        cell.metadata = {key: cell.metadata[key] for key in ("jupyter", "tags") if cell.metadata.get(key)}
     for number, cell in enumerate((cell for cell in notebook.cells if cell.cell_type == "code"), 1):
         for counted in (cell, *(output for output in cell.outputs if "execution_count" in output)):
             counted.execution_count = number

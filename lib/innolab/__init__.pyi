@@ -13,6 +13,7 @@ from .analysis.plots import sketch as sketch
 from .analysis.rates import rates as rates
 from .analysis.stalls import stalls as stalls
 from .analysis.style import palette as palette
+from .analysis.timeline import plot_flushing as plot_flushing
 from .analysis.usl import fit_usl as fit_usl
 from .builds.bolt import Bolt as Bolt
 from .errors import LabError as LabError
@@ -27,6 +28,7 @@ from .probes.kernel import context_switches as context_switches
 from .probes.kernel import host_costs as host_costs
 from .probes.kernel import system_calls as system_calls
 from .probes.perf import cpu_profile as cpu_profile
+from .probes.polling import Poll as Poll
 from .probes.waits import WAIT_SETTINGS as WAIT_SETTINGS
 from .probes.waits import mutex_waits as mutex_waits
 from .results.folder import read_run as read_run

@@ -31,7 +31,7 @@ def plot_curves(
         ax.set(xscale="log", xlabel="connections")
         ax.set_xticks(sorted(trials[x].unique()), labels=[f"{n:,.0f}" for n in sorted(trials[x].unique())])
         ax.xaxis.set_minor_locator(NullLocator())
-    ax.set_ylim(0, max(1.15 * trials[y].max(), 1e-9))
+    ax.set_ylim(0, max(1.15 * trials[y].max(), 1.03 * ax.dataLim.y1, 1e-9))  # intervals reach beyond the points
     if trials[y].max() >= 1000:
         ax.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     return ax

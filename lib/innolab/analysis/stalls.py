@@ -39,7 +39,9 @@ def stalls(run: Run, disk_mb_per_s: float | None = None) -> pd.DataFrame:
         finer = steps[steps["trial_id"] == trial_id]
         own = counters[counters["trial_id"] == trial_id]
         found = _find(finer if len(finer) else _measured(intervals), trials.loc[trial_id].get("rate"))
-        for stall, cause in zip(found.itertuples(), causes(found, own, disk_mb_per_s), strict=True):
+        server = run.manifest.get("servers", {}).get(trials.loc[trial_id].get("server_id"), {})
+        io_capacity = float(server.get("settings", {}).get("innodb_io_capacity", 0))
+        for stall, cause in zip(found.itertuples(), causes(found, own, disk_mb_per_s, io_capacity), strict=True):
             rows.append((trial_id, stall.start_s, stall.end_s, stall.stall_s, stall.worst_tps, cause, stall.lost_s))
     numbers = dict.fromkeys(_COLUMNS, float) | {"trial_id": int, "cause": object}
     return pd.DataFrame(rows, columns=_COLUMNS).astype(numbers)

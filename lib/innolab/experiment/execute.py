@@ -75,22 +75,34 @@ def _start_servers(group: Group, stack: ExitStack) -> list[Instance]:
             scripts = [script for trial in trials for script in (*trial.setup.scripts, *trial.setup.beside_scripts)]
             servers.append(stack.enter_context(spec.existing.borrowed(spec.data, scripts, spec.settings)))
             continue
-        engine = engines.resolve(spec.engine)
-        sandbox = snapshots.restored(
-            spec.build.apply(engine) if spec.build else engine,
-            spec.data,
-            spec.settings,
-            connections=connections(trials),
-            transports={trial.setup.load.transport for trial in trials},
-            placement=trials[0].setup.placements()[0],
-            strict=spec.strict,
-            disk=spec.disk,
-        )
-        servers.append(stack.enter_context(sandbox))
+        servers.append(_launch(trials, stack))
     for server in servers:
         if isinstance(server, Sandbox):
             server.wait_until_ready()
     return servers
+
+
+def _launch(trials: list[Trial], stack: ExitStack) -> Sandbox:
+    spec = trials[0].setup.server
+    engine = engines.resolve(spec.engine)
+    sandbox = snapshots.restored(
+        spec.build.apply(engine) if spec.build else engine,
+        spec.data,
+        spec.settings,
+        connections=connections(trials),
+        transports={trial.setup.load.transport for trial in trials},
+        placement=trials[0].setup.placements()[0],
+        strict=spec.strict,
+        disk=spec.disk,
+    )
+    return stack.enter_context(sandbox)
+
+
+def _second_server(trial: Trial, group: Group, stack: ExitStack) -> Sandbox:
+    server = _launch([trial], stack)
+    server.wait_until_ready()
+    _prepare(server, trial.setup, group, stack)
+    return server
 
 
 def _measure(group: Group, servers: list[Instance], stack: ExitStack, pulse: Callable[[], None]) -> list[Result]:
@@ -98,6 +110,7 @@ def _measure(group: Group, servers: list[Instance], stack: ExitStack, pulse: Cal
     for server, trials in zip(servers, group.servers(), strict=True):
         _prepare(server, trials[0].setup, group, stack)
         server_of |= {trial.arm_id: server for trial in trials}
+    second = {t.arm_id: _second_server(t, group, stack) for t in group.trials if t.setup.load.beside_apart}
     if group.careful and not group.slice_s and not all(trial.setup.server.disk for trial in group.trials):
         os.sync()  # so that neither the restored copy nor the trial before is written out during this one
     share = topology.shares(len(group.trials))[0] if group.side_by_side else ()
@@ -110,6 +123,7 @@ def _measure(group: Group, servers: list[Instance], stack: ExitStack, pulse: Cal
             seed=group.seed * 1000 + 2 * trial.arm_id,
             sliced=bool(group.slice_s),
             share=share,
+            second=second.get(trial.arm_id),
         )
         for trial in group.trials
     ]

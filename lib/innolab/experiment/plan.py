@@ -52,11 +52,14 @@ class Group:
     def memory_bytes(self) -> int:
         return sum(
             trials[0].setup.server.size("innodb_buffer_pool_size", "128M") + 400 * _MB + connections(trials) * _MB // 4
-            for trials in self.servers()
+            for trials in self._sandboxes()
         )
 
+    def _sandboxes(self) -> list[list[Trial]]:
+        return [*self.servers(), *([trial] for trial in self.trials if trial.setup.load.beside_apart)]
+
     def disk_bytes(self) -> int:
-        specs = [trials[0].setup.server for trials in self.servers()]
+        specs = [trials[0].setup.server for trials in self._sandboxes()]
         return sum(spec.data.size_bytes + spec.size("innodb_redo_log_capacity", "100M") + 100 * _MB for spec in specs)
 
     def open_files(self) -> int:

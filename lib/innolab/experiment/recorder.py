@@ -32,8 +32,13 @@ class Recorder:
         seed: int,
         sliced: bool,
         share: tuple[int, ...] = (),
+        second: Instance | None = None,
     ) -> None:
-        """`share` is as many CPUs as this arm has at a time, where others run beside it."""
+        """`share` is as many CPUs as this arm has at a time, where others run beside it.
+
+        `second` is the server for the load beside, if that is not this one.
+        """
+        self._second = second
         self.setup, self.load, self.server, self._pulse = setup, setup.load, server, pulse
         self._placements = setup.placements()
         server_cpus, client_cpus = (set(share or place.cpus or machine.allowed_cpus()) for place in self._placements)
@@ -52,11 +57,12 @@ class Recorder:
         self._beside = None
         if self.load.beside:
             beside = replace(job, scripts=setup.beside_scripts, threads=self.load.beside[1], seed=seed + 1)
-            beside = replace(beside, rate=None, think_ms=0)
+            beside = replace(beside, rate=None, think_ms=0, address=(second or server).address(self.load.transport))
             self._beside = stack.enter_context(closing(DRIVERS[support.best_driver()](beside)))
 
     def pids(self) -> list[int]:
-        return [*filter(None, [self.server.pid]), *self._driver.pids, *(self._beside.pids if self._beside else ())]
+        servers = (server.pid for server in (self.server, self._second) if server and server.pid)
+        return [*servers, *self._driver.pids, *(self._beside.pids if self._beside else ())]
 
     def shortest_slice(self) -> float:
         """Twenty mean latencies, so that filling and draining the connections is a small part of a slice."""

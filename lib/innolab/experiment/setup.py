@@ -98,6 +98,7 @@ class LoadSpec:
     io: str = "io_uring"
     batch: bool = False
     beside: tuple[catalog.Source, int] | None = None
+    beside_apart: bool = False  # that load goes to a second server like this one
     seconds: float = 2
     warmup_s: float = 0.5
     sample: bool = False
@@ -178,6 +179,8 @@ def for_arm(arm: Arm, options: Mapping[str, Any]) -> Setup:
         raise LabError(f"think_ms cannot be negative, and is for a closed loop and not for a rate, in the arm {arm}.")
     if server.existing and server.disk:
         raise LabError("An existing server keeps its own disk. To try an emulated one, give its option file as my_cnf.")
+    if load.beside_apart and (server.existing or not load.beside):
+        raise LabError(f"beside_apart needs a sandbox, and a load in `beside`, in the arm {arm}.")
     constants = {**server.data.constants, **load.constants}
     return Setup(
         server,

@@ -37,7 +37,7 @@ KNOWN = {
     "intervals": [*COLUMNS["intervals"], "duration_s"],
     "findings": [*COLUMNS["findings"], "match", "answer"],
     "steps": ["trial_id", "t_s", "duration_s", "tps"],
-    "waits": ["trial_id", "lock", "kind", "acquisitions", "wait_s"],
+    "waits": ["trial_id", "lock", "kind", "acquisitions", "wait_s", "busiest"],
     "stacks": ["trial_id", "stack", "function", "samples"],
 }
 _TEXT = {

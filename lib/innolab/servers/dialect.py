@@ -34,6 +34,7 @@ _OPTIONAL = {
         "log_error_verbosity",
         "innodb_purge_rseg_truncate_frequency",
         "innodb_max_dirty_pages_pct_lwm",
+        "innodb_buffer_pool_chunk_size",
     ),
 }
 

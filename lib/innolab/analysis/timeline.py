@@ -1,0 +1,61 @@
+"""Throughput over time, above the counters that explain its stalls."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import pandas as pd
+from matplotlib.axes import Axes
+
+from innolab.analysis import style
+from innolab.analysis.rates import rates
+from innolab.analysis.stalls import stalls
+from innolab.results.run import Run
+
+_MB = 2**20
+_ROWS = ("transactions\na second", "age in the\nredo log, MB", "dirty pages and\ntheir limit, %", "disk, MB/s")
+
+
+def plot_flushing(run: Run, factor: str, titles: Mapping[Any, str]) -> pd.DataFrame:
+    """A column of panels for the first repeat of each level in `titles`, with stalls shaded. Returns what it drew."""
+    trials, counters, found = run.trials.sort_values("repeat"), rates(run), stalls(run)
+    _, axes = plt.subplots(4, len(titles), figsize=(10, 6.8), sharex=True, sharey="row", squeeze=False)
+    drawn = []
+    for (level, title), column in zip(titles.items(), axes.T, strict=True):
+        column[0].set_title(title)
+        if factor not in trials or (own := trials[trials[factor] == level]).empty:
+            for ax in column:
+                ax.set_axis_off()
+            column[0].text(0.5, 0.5, "not measured in this run", ha="center", transform=column[0].transAxes)
+            continue
+        trial = own.iloc[0]
+        load, seen, stalled = (part[part["trial_id"] == trial["trial_id"]] for part in (run.intervals, counters, found))
+        _draw(list(column), load, seen, run.manifest["servers"][trial["server_id"]]["settings"])
+        for ax in column:
+            ax.axvspan(0, load.loc[load["phase"] == "warmup", "t_s"].max(), color="0.5", alpha=0.12, linewidth=0)
+            for stall in stalled.itertuples():
+                ax.axvspan(stall.start_s, stall.end_s, color=style.RED, alpha=0.18, linewidth=0)
+        drawn.append(pd.merge_asof(seen.dropna(axis=1, how="all"), load[["t_s", "tps"]], on="t_s", direction="nearest"))
+    for ax, label in zip(axes[:, 0], _ROWS, strict=True):
+        ax.set(ylabel=label, ylim=(0, 1.05 * ax.get_ylim()[1]))
+    keys = {line.get_label(): line for ax in axes.flat for line in ax.lines if str(line.get_label())[0] != "_"}
+    if keys:
+        plt.gcf().legend(keys.values(), keys, loc="outside lower center", ncols=len(keys), frameon=False)
+    return pd.concat(drawn, ignore_index=True) if drawn else pd.DataFrame()
+
+
+def _draw(column: Sequence[Axes], load: pd.DataFrame, seen: pd.DataFrame, settings: Mapping[str, str]) -> None:
+    (tps, age, dirty, disk), seen = column, seen.set_index("t_s")
+    thin: dict[str, Any] = {"color": "black", "linewidth": 1}
+    tps.stairs(load["tps"], [0, *load["t_s"]], baseline=None, linewidth=1.5)
+    age.plot(seen["checkpoint_age_bytes"] / _MB, color=style.SKY, label="checkpoint age")
+    # Where the server does not report its oldest dirty page, a checkpoint that has just moved stands at that page.
+    modified = seen["modified_age_bytes"].fillna(seen["checkpoint_age_bytes"].where(seen["checkpoint_lsn"].diff() > 0))
+    age.plot(modified / _MB, "o", markersize=3.5, color=style.BLUE, label="age of the oldest dirty page")
+    age.plot(seen["sync_limit_bytes"] / _MB, label="sync limit", **thin)
+    age.plot(seen["async_limit_bytes"] / _MB, "--", label="async limit", **thin)
+    dirty.plot(100 * seen["dirty_pages"] / seen["pool_pages"])
+    dirty.axhline(float(settings["innodb_max_dirty_pages_pct"]), linestyle=":", **thin)
+    for name, colour in (("write", style.ORANGE), ("read", style.GREEN)):
+        disk.plot(seen[f"disk_{name}_bytes_per_s"] / _MB, drawstyle="steps-pre", color=colour, label=f"disk {name}s")
+    disk.set(xlabel="seconds")
