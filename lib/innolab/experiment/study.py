@@ -238,8 +238,8 @@ class Study:
 
     def _not_stored(self, what: str) -> LabError:
         return LabError(
-            f"The run in {paths.shown(self._folder)} has no {what}, so this notebook cannot replay it. Use mode=run, or "
-            "open its tables with compare_runs or innolab.read_run."
+            f"The run in {paths.shown(self._folder)} has no {what}, so this notebook cannot replay it. "
+            "Use mode=run, or open its tables with compare_runs or innolab.read_run."
         )
 
 
