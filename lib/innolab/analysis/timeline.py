@@ -38,9 +38,9 @@ def plot_flushing(run: Run, factor: str, titles: Mapping[Any, str]) -> pd.DataFr
         drawn.append(pd.merge_asof(seen.dropna(axis=1, how="all"), load[["t_s", "tps"]], on="t_s", direction="nearest"))
     for ax, label in zip(axes[:, 0], _ROWS, strict=True):
         ax.set(ylabel=label, ylim=(0, 1.05 * ax.get_ylim()[1]))
-    keys = {line.get_label(): line for ax in axes.flat for line in ax.lines if str(line.get_label())[0] != "_"}
-    if keys:
-        plt.gcf().legend(keys.values(), keys, loc="outside lower center", ncols=len(keys), frameon=False)
+    for row in axes[[1, 3]]:
+        if keys := {str(line.get_label()): line for ax in row for line in ax.lines}:
+            row[-1].legend(keys.values(), keys, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
     return pd.concat(drawn, ignore_index=True) if drawn else pd.DataFrame()
 
 
@@ -48,10 +48,10 @@ def _draw(column: Sequence[Axes], load: pd.DataFrame, seen: pd.DataFrame, settin
     (tps, age, dirty, disk), seen = column, seen.set_index("t_s")
     thin: dict[str, Any] = {"color": "black", "linewidth": 1}
     tps.stairs(load["tps"], [0, *load["t_s"]], baseline=None, linewidth=1.5)
-    age.plot(seen["checkpoint_age_bytes"] / _MB, color=style.SKY, label="checkpoint age")
+    age.plot(seen["checkpoint_age_bytes"] / _MB, color=style.SKY, label="last checkpoint")
     # Where the server does not report its oldest dirty page, a checkpoint that has just moved stands at that page.
     modified = seen["modified_age_bytes"].fillna(seen["checkpoint_age_bytes"].where(seen["checkpoint_lsn"].diff() > 0))
-    age.plot(modified / _MB, "o", markersize=3.5, color=style.BLUE, label="age of the oldest dirty page")
+    age.plot(modified / _MB, "o", markersize=3.5, color=style.BLUE, label="oldest dirty page")
     age.plot(seen["sync_limit_bytes"] / _MB, label="sync limit", **thin)
     age.plot(seen["async_limit_bytes"] / _MB, "--", label="async limit", **thin)
     dirty.plot(100 * seen["dirty_pages"] / seen["pool_pages"])
