@@ -171,3 +171,8 @@ def test_a_printed_folder_is_found_from_any_directory(tmp_path, monkeypatch, cap
             lab.Study("test", {"run_dir": printed})
             assert capsys.readouterr().out == f"Resuming the run in {printed}\n"
             assert lab.read_run(printed).manifest["study"] == "test"
+
+
+def test_a_grid_with_no_arms_keeps_its_factors_as_columns(study):
+    run = study.measure("nothing", lab.grid(hash_index=[], size=[1, 2]))
+    assert {"hash_index", "size"} <= set(run.trials) & set(run.intervals) & set(lab.rates(run))

@@ -35,7 +35,8 @@ def plot_flushing(run: Run, factor: str, titles: Mapping[Any, str]) -> pd.DataFr
             ax.axvspan(0, load.loc[load["phase"] == "warmup", "t_s"].max(), color="0.5", alpha=0.12, linewidth=0)
             for stall in stalled.itertuples():
                 ax.axvspan(stall.start_s, stall.end_s, color=style.RED, alpha=0.18, linewidth=0)
-        drawn.append(pd.merge_asof(seen.dropna(axis=1, how="all"), load[["t_s", "tps"]], on="t_s", direction="nearest"))
+        seen = seen.assign(disk=trial.get("disk")).dropna(axis=1, how="all")
+        drawn.append(pd.merge_asof(seen, load[["t_s", "tps"]], on="t_s", direction="nearest"))
     for ax, label in zip(axes[:, 0], _ROWS, strict=True):
         ax.set(ylabel=label, ylim=(0, 1.05 * ax.get_ylim()[1]))
     for row in axes[[1, 3]]:

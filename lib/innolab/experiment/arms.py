@@ -1,13 +1,24 @@
 """Arms: the combinations of factors that an experiment compares."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 Arm = dict[str, Any]
 
 
+class _Grid(list[Arm]):
+    factors: tuple[str, ...]
+
+
+def factors_of(arms: Iterable[Mapping[str, Any]]) -> list[str]:
+    """A grid knows its factors even when it has no arms, so that its empty tables keep their columns."""
+    return list(dict.fromkeys([*(name for arm in arms for name in arm), *getattr(arms, "factors", ())]))
+
+
 def grid(**factors: Iterable[Any]) -> list[Arm]:
     """Every combination of the factors' levels. An arm is a plain dict, so lists of them can be added and filtered."""
     levels = [[one] if isinstance(one, str) or not isinstance(one, Iterable) else one for one in factors.values()]
-    return [dict(zip(factors, combination, strict=True)) for combination in itertools.product(*levels)]
+    arms = _Grid(dict(zip(factors, combination, strict=True)) for combination in itertools.product(*levels))
+    arms.factors = tuple(factors)
+    return arms

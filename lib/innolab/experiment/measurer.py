@@ -16,6 +16,7 @@ if sys.platform != "linux":
     raise LabError("Measuring needs Linux. Here, set mode to replay to work with the reference run.")
 
 from innolab.experiment import description, folders, plan, repeats, request, setup, summary
+from innolab.experiment.arms import factors_of
 from innolab.experiment.executors import Executor, Local, host_key
 from innolab.experiment.journal import Journal
 from innolab.experiment.parameters import Parameter
@@ -69,7 +70,8 @@ class Measurer:
         whole = plan.Design(**design, seed=self._values["seed"], careful=careful)
         scripts = {"workload": trials[0].setup.scripts} if trials and not callable(options.get("workload")) else {}
         shared = {family: description.digest({**options, **scripts})} if family else {}
-        experiment = Experiment(name, trials, whole, shared, self.journal, self._connected(), superseded)
+        factors = factors_of([trial.arm for trial in trials] or arms)
+        experiment = Experiment(name, trials, factors, whole, shared, self.journal, self._connected(), superseded)
         experiment.run(goal if careful else None, self._values["minutes"])
 
     def record(self, name: str, observe: Callable[[], pd.DataFrame]) -> bool:

@@ -22,6 +22,7 @@ _PILOT_S = 2
 class Experiment:
     name: str
     trials: Sequence[plan.Trial]
+    factors: list[str]
     design: plan.Design
     family: dict[str, str]  # the name of a set of experiments that are compared, and a digest of what they share
     journal: Journal
@@ -88,8 +89,7 @@ class Experiment:
 
     def _measure(self, announce: bool) -> None:
         made = self.executor.call(plan.make, self.name, self.trials, self.design)
-        factors = list(dict.fromkeys(factor for trial in self.trials for factor in trial.arm))
-        self._entry |= {"factors": factors, "tolerant": self.design.tolerant, **made.summary}
+        self._entry |= {"factors": self.factors, "tolerant": self.design.tolerant, **made.summary}
         self._entry |= {"family": self.family, "shares_disk": self.design.shares_disk}
         done = self._done()
         blocks = [tuple(g for g in b if any((g.repeat, t.arm_id) not in done for t in g.trials)) for b in made.blocks]
