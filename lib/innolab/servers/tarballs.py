@@ -1,5 +1,6 @@
 """An engine that a user brings as a release tarball, by path or URL."""
 
+import functools
 import re
 import shutil
 import tarfile
@@ -30,7 +31,7 @@ def unpacked(spec: str) -> Path:
     file = None if parts["url"] else Path(source).expanduser()
     if file and not file.is_file():
         raise LabError(f"There is no file {source}.")
-    checksum = stated[1] if stated else install.sha256(Path(source).expanduser())
+    checksum = stated[1] if stated else _sha256_once(path := Path(source).expanduser(), path.stat().st_mtime_ns)
 
     def fill(prefix: Path) -> None:
         with tempfile.TemporaryDirectory(dir=prefix) as scratch:
@@ -46,6 +47,11 @@ def unpacked(spec: str) -> Path:
 
     prefix = paths.cache() / "engines" / f"tarball-{checksum[:32]}"
     return _server(install.once(prefix, fill, "unpack it and give the path of its bin/mysqld as the engine", name))
+
+
+@functools.cache
+def _sha256_once(file: Path, modified: int) -> str:
+    return install.sha256(file)
 
 
 def _download(url: str, target: Path) -> Path:
