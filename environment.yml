@@ -23,7 +23,9 @@ dependencies:
   - py-rattler=0.26
   - pyyaml=6.0
   - scipy=1.18
+  - sqlglot=30
   - typer=0.27
+  - xopen=2.1
   # the tuning session's search, and sweeps across hosts
   - optuna=4.8
   - distributed=2026.8

@@ -1,8 +1,9 @@
 import os
+import shutil
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -12,6 +13,7 @@ import pytest
 
 import innolab as lab
 from innolab.experiment.surroundings import OUTPUT
+from innolab.servers import engines, snapshots
 
 ROOT = Path(__file__).parents[1]
 NOTEBOOKS = sorted(path.stem for path in (ROOT / "notebooks").glob("*.ipynb"))
@@ -28,6 +30,21 @@ def require(problem):
 
 def innolab(*arguments, **options):
     return subprocess.run([INNOLAB, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options)
+
+
+def client(program, server, *arguments, **options):
+    """Runs one of MariaDB's client programs against a sandbox, and returns what it prints."""
+    require(not shutil.which(program) and f"{program} is not installed")
+    command = [program, "--no-defaults", f"--socket={server.address('socket').socket}", "--user=root", *arguments]
+    return subprocess.run(command, capture_output=True, check=True, **options).stdout
+
+
+@contextmanager
+def started(engine, data=None, settings=None):
+    require(engines.missing(engine))
+    with snapshots.restored(engines.resolve(engine), data, settings or {}) as server:
+        server.wait_until_ready()
+        yield server
 
 
 def wait_until(condition, seconds=120):

@@ -2,14 +2,12 @@
 
 import codecs
 import gzip
-import shutil
-import subprocess
 
 import pytest
 
 import innolab as lab
-from helpers import require
-from innolab.servers import engines, snapshots
+from helpers import client, started
+from innolab.servers import snapshots
 from innolab.servers.connection import Connection
 from innolab.servers.instance import DATABASE
 from innolab.tuning import confine
@@ -47,9 +45,7 @@ DUMPS = AS_THE_CLIENT | MARKED
 
 @pytest.fixture(scope="module", params=["mysql-5.5", "mysql-8.4", "mariadb"])
 def running(request):
-    require(engines.missing(request.param))
-    with snapshots.restored(engines.resolve(request.param), None, {}) as server:
-        server.wait_until_ready()
+    with started(request.param) as server:
         yield server
 
 
@@ -86,11 +82,8 @@ def test_a_dump_stores_its_values(server, data, name):
 
 @pytest.mark.parametrize("name", AS_THE_CLIENT)
 def test_the_client_stores_the_same(server, name):
-    require(not shutil.which("mariadb") and "the mariadb client is not installed")
-    (content, raw), address = DUMPS[name], server.address("socket")
-    client = ["mariadb", "--no-defaults", f"--socket={address.socket}", f"--user={address.user}", "--password="]
-    mode = ["--binary-mode"] if b"\0" in content else []
-    subprocess.run([*client, *mode, DATABASE], input=content, capture_output=True, check=True)
+    content, raw = DUMPS[name]
+    client("mariadb", server, *(["--binary-mode"] if b"\0" in content else []), DATABASE, input=content)
     assert server.control.rows(STORED) == stored(raw)
 
 
@@ -107,7 +100,7 @@ def test_a_files_character_set_ends_with_it(server, data):
     [
         (b"SET NAMES latin1;\nDELETE FROM caf\xe9.t;", "line 2: café is another schema"),
         (b"SET NAMES latin1;\nSELECT caf\xe9;", "line 2: .*1054"),
-        (gzip.compress(TABLE), "is compressed"),
+        (gzip.compress(TABLE)[:-9], "cut off"),
         (codecs.BOM_UTF16_LE + b"S\0E", "damaged at byte"),
     ],
     ids=range(4),

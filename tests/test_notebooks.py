@@ -15,7 +15,7 @@ from innolab.cli import notebooks
 from innolab.experiment.parameters import assigned_names
 from innolab.experiment.staleness import _names_set
 
-MEASURING = [name for name in NOTEBOOKS if name != "compare_runs"]
+MEASURING = [name for name in NOTEBOOKS if name not in ("compare_runs", "diagnose")]
 EXERCISES = [
     pytest.param(name, shlex.split(words), id=f"{name} {words}")
     for name in NOTEBOOKS

@@ -14,7 +14,7 @@ from innolab.load.interface import RETRIED, Job, Slice
 from innolab.servers import engines, snapshots
 from innolab.servers.address import Address
 from innolab.servers.instance import DATABASE
-from innolab.workloads import catalog, script
+from innolab.workloads import catalog, parser
 
 WORKERS = ["native", "pymysql"]
 
@@ -34,7 +34,7 @@ def server():
 
 def opened(server, driver, texts, address=None, **options):
     require(driver == "sysbench" and sysbench.missing())
-    scripts = tuple(script.parse(text, name, f"/some/where/{name}.sql", {}) for name, text in texts.items())
+    scripts = tuple(parser.parse(text, name, f"/some/where/{name}.sql", {}) for name, text in texts.items())
     job = Job(address or server.address("socket"), scripts, **{"threads": 2, **options})
     return closing(DRIVERS[driver](job))
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import innolab as lab
 from helpers import BRIEF
-from innolab.workloads import catalog, datasets, script, tpcc
+from innolab.workloads import catalog, datasets, parser, script, tpcc
 
 SCRIPT = """-- it's a comment; :not_a_variable
 \\set id random(7, 7)
@@ -44,12 +44,15 @@ def test_a_script_reads_the_same_however_it_was_saved(tmp_path, encoding, newlin
 )
 def test_a_mistake_names_its_line(text, words):
     with pytest.raises(lab.LabError, match=f"mine.sql.*{words}"):
-        script.parse(text, "mine", "mine.sql", {})
+        parser.parse(text, "mine", "mine.sql", {})
 
 
 PIECES = [
     "\\set ",
     "\\sleep ",
+    "\\gset",
+    "\\draw x from ",
+    "\\fresh",
     " ms",
     "x ",
     ":x",
@@ -79,7 +82,7 @@ PIECES = [
 @given(st.lists(st.sampled_from(PIECES), max_size=14).map("".join))
 def test_any_text_is_a_script_or_a_clear_error(text):
     with suppress(lab.LabError):
-        steps = script.parse(text, "fuzz", "fuzz", {}).steps
+        steps = parser.parse(text, "fuzz", "fuzz", {}).steps
         assert any(isinstance(step, script.Statement) for step in steps)
 
 

@@ -15,7 +15,7 @@ class Bundle(BuildHookInterface):
         if version == "editable":  # a checkout has its notebooks, and compiles the driver whenever the source changes
             return
         root, include = Path(self.root), build_data["force_include"]
-        for pattern in ("notebooks/*.ipynb", "runbooks/*.md", "data/articles", "data/reference"):
+        for pattern in ("notebooks/*.ipynb", "notebooks/shop", "runbooks/*.md", "data/articles", "data/reference"):
             for path in root.glob(pattern):
                 include[str(path)] = f"innolab/bundle/{path.relative_to(root)}"
 

@@ -37,7 +37,9 @@ from .servers.public import sandbox as sandbox
 from .tuning.dumps import sql_data as sql_data
 from .tuning.existing import existing_server as existing_server
 from .tuning.knobs import knobs as knobs
+from .tuning.own_database import OwnDatabase as OwnDatabase
 from .tuning.sanitise import read_option_file as read_option_file
+from .tuning.session import Tuning as Tuning
 from .workloads.catalog import workload_text as workload_text
 from .workloads.datasets import sbtest as sbtest
 from .workloads.tpcc import tpcc as tpcc

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 from innolab.analysis import fairness
 from innolab.analysis.intervals import Doubtful, Estimate, mean, welch
@@ -44,9 +45,18 @@ def difference(trials: pd.DataFrame, column: str, of: Levels, to: Levels, paired
 
 
 def ratios(
-    trials: pd.DataFrame, column: str, factor: str, baseline: Any, by: Sequence[str] = (), paired: bool = True
+    trials: pd.DataFrame,
+    column: str,
+    factor: str,
+    baseline: Any,
+    by: Sequence[str] = (),
+    paired: bool = True,
+    together: bool = False,
 ) -> pd.DataFrame:
-    """Each level of `factor` against its `baseline` level, for each combination of the columns in `by`."""
+    """Each level of `factor` against its `baseline` level, for each combination of the columns in `by`.
+
+    With `together`, the intervals are widened by Bonferroni's rule, so that 95 times in 100 all of them hold.
+    """
     rows = []
     if has_columns(trials, column, factor, *by):
         for key, part in trials.groupby(list(by)) if by else [((), trials)]:
@@ -54,6 +64,11 @@ def ratios(
                 if (found := ratio(part, column, {factor: level}, {factor: baseline}, paired)).n:
                     rows.append((*key, level, found.value, found.low, found.high, found.n, found.doubt))
     table = pd.DataFrame(rows, columns=[*by, factor, "ratio", "ci_low", "ci_high", "repeats", "doubt"])
+    if together and len(table):
+        freedom = table["repeats"] - 1
+        wider = stdtrit(freedom, 1 - 0.025 / len(table)) / stdtrit(freedom, 0.975)
+        for end in ("ci_low", "ci_high"):
+            table[end] = table["ratio"] * (table[end] / table["ratio"]) ** wider
     return table if table["doubt"].any() else table.drop(columns="doubt")
 
 

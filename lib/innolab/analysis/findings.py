@@ -83,6 +83,11 @@ def judge(claim: Claim, estimate: Estimate | None, smoke: bool = False) -> Findi
     )
 
 
+def observed(claim: str, holds: bool, why: str) -> Finding:
+    verdict, answer = ("reproduced", "yes") if holds else ("contradicted", "no")
+    return Finding("", claim, "", math.nan, math.nan, math.nan, verdict, why, "", answer)
+
+
 def _verdict(estimate: Estimate, claim: Claim) -> tuple[str, str]:
     subject, null = f"The interval from {estimate.n} repeats", claim.null
     if claim.expect == "same":

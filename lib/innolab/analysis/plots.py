@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
-from matplotlib.ticker import NullLocator, StrMethodFormatter
+from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 
 from innolab.analysis import style
 from innolab.analysis.comparisons import has_columns
@@ -37,8 +37,8 @@ def plot_curves(
     return ax
 
 
-def plot_ratios(ratios: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """The rows of ratios() as points with their intervals, against a line at 1."""
+def plot_ratios(ratios: pd.DataFrame, ax: Axes | None = None, log: bool = False) -> Axes:
+    """The rows of ratios() as points with their intervals, against a line at 1. `log` suits large ratios."""
     ax = ax or plt.gca()
     if ratios.empty:
         return nothing_measured(ax)
@@ -54,6 +54,10 @@ def plot_ratios(ratios: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax.plot(ratios["ratio"], rows, "o", color=style.BLUE)
     ax.set_yticks(rows, labels=labels)
     ax.set_ylim(len(ratios) - 0.5, -0.5)
+    if log:
+        ax.set(xscale="log", xlim=(min(0.45, 0.8 * ax.dataLim.x0), max(2.2, 1.25 * ax.dataLim.x1)))
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        ax.xaxis.set(major_formatter=StrMethodFormatter("{x:g}"), minor_locator=NullLocator())
     return ax
 
 

@@ -3,16 +3,19 @@
 import numpy as np
 import pandas as pd
 
-from innolab.analysis.causes import causes
+from innolab.analysis.causes import UNNAMED, causes, idle_threads
 from innolab.analysis.rates import rates
 from innolab.results.run import Run
 
 STALLED_BELOW = 0.7  # of the offered rate or, in a closed loop, of the level around it
-_STOPPED_BELOW = 0.1  # of the best two seconds; however long it lasts, that is no new level
+_STOPPED_BELOW = 0.1  # of the best two seconds within ten minutes; that is no new level
 _AROUND_S = 10
 _LEAST_LOST_S = 0.3
 _LEAST_IN_A_STEP = 20  # transactions, or chance alone would empty some steps
-_COLUMNS = ["trial_id", "start_s", "end_s", "stall_s", "worst_tps", "cause", "lost_s"]
+_COLUMNS = ["trial_id", "start_s", "end_s", "stall_s", "worst_tps", "cause", "lost_s", "evidence"]
+_WATCHED_BELOW, _WATCHED_AROUND_S, _WATCHED_LEAST_LOST_S = 0.5, 30, 1.0
+_WATCHED_LEAST_LEVEL = 20  # statements a second
+_BEST_WITHIN_S = 600
 
 
 def summary(intervals: pd.DataFrame, steps: pd.DataFrame, rate: float | None) -> dict[str, float]:
@@ -28,23 +31,49 @@ def summary(intervals: pd.DataFrame, steps: pd.DataFrame, rate: float | None) ->
 
 
 def stalls(run: Run, disk_mb_per_s: float | None = None) -> pd.DataFrame:
-    """One row for each unbroken stretch of low throughput, with its cause and the seconds' worth of work lost.
+    """One row for each unbroken stretch of low throughput, with its cause, the evidence, and the work lost in seconds.
 
-    The cause is "checkpoint limit", "no free pages", "disk saturated" or "none of these", and "unknown" without
-    counters. A sign that is common while all is well is no cause.
+    The cause is "checkpoint limit", "no free pages", "disk saturated", "row locks", "table or metadata locks" or
+    "none of these", and "unknown" without counters. A sign that is common while all is well is no cause.
     Given the disk's measured capacity, saturation is judged by it and not by the time that it was busy.
+    A server that was only watched has its statements for throughput, and no stall where nobody was waiting.
     """
-    counters, trials, steps, rows = rates(run), run.trials.set_index("trial_id"), run.table("steps"), []
-    for trial_id, intervals in run.intervals.groupby("trial_id"):
-        finer = steps[steps["trial_id"] == trial_id]
-        own = counters[counters["trial_id"] == trial_id]
-        found = _find(finer if len(finer) else _measured(intervals), trials.loc[trial_id].get("rate"))
-        server = run.manifest.get("servers", {}).get(trials.loc[trial_id].get("server_id"), {})
+    counters, steps, intervals, rows = rates(run), run.table("steps"), run.intervals, []
+    for trial in run.trials.to_dict("records"):
+        own, finer, seconds = (table[table["trial_id"] == trial["trial_id"]] for table in (counters, steps, intervals))
+        if len(seconds):
+            found = _find(finer if len(finer) else _measured(seconds), trial.get("rate"))
+        elif own["questions_per_s"].notna().any():
+            found = _in_counters(own)
+        else:
+            continue
+        server = run.manifest.get("servers", {}).get(trial.get("server_id"), {})
         io_capacity = float(server.get("settings", {}).get("innodb_io_capacity", 0))
-        for stall, cause in zip(found.itertuples(), causes(found, own, disk_mb_per_s, io_capacity), strict=True):
-            rows.append((trial_id, stall.start_s, stall.end_s, stall.stall_s, stall.worst_tps, cause, stall.lost_s))
-    numbers = dict.fromkeys(_COLUMNS, float) | {"trial_id": int, "cause": object}
+        for stall, why in zip(found.to_dict("records"), causes(found, own, disk_mb_per_s, io_capacity), strict=True):
+            if stall.get("waited", True) or why["cause"] not in UNNAMED:
+                rows.append({"trial_id": trial["trial_id"], **stall, **why})
+    numbers = dict.fromkeys(_COLUMNS, float) | {"trial_id": int, "cause": object, "evidence": object}
     return pd.DataFrame(rows, columns=_COLUMNS).astype(numbers)
+
+
+def _in_counters(counters: pd.DataFrame) -> pd.DataFrame:
+    """An application's own load is less even than a benchmark's, so it takes a deeper and longer dip to be a stall.
+
+    `waited` is false where no sample fell inside the dip, so that only a cause can show it to be a stall.
+    """
+    steps = counters.assign(duration_s=counters["t_s"].diff(), tps=counters["questions_per_s"]).dropna(subset="tps")
+    level, usual_s = _level(steps, _WATCHED_AROUND_S), steps["duration_s"].median()
+    found = _dips(steps, level.where(level >= _WATCHED_LEAST_LEVEL), _WATCHED_BELOW, _WATCHED_LEAST_LOST_S)
+    running = counters.set_index("t_s")["threads_running"].dropna()
+    waited, quiet = [], []
+    for stall in found.itertuples():
+        inside = running[(running.index > stall.start_s + 0.01) & (running.index < stall.end_s - 0.01)]
+        before = running[(running.index <= stall.start_s + 0.01)].tail(_WATCHED_AROUND_S).median()
+        busy = inside >= max(before, idle_threads(counters) + 1)
+        unanswered = stall.stall_s > 2.5 * usual_s * (len(inside) + 1)  # the server kept even the sampler waiting
+        quiet.append(bool(len(inside) and busy.mean() < 0.5 and not unanswered))
+        waited.append(bool(len(inside) or unanswered or running.empty))
+    return found.assign(waited=waited)[~np.array(quiet, dtype=bool)]
 
 
 def _measured(intervals: pd.DataFrame) -> pd.DataFrame:
@@ -55,8 +84,12 @@ def _measured(intervals: pd.DataFrame) -> pd.DataFrame:
 
 def _find(steps: pd.DataFrame, rate: float | None) -> pd.DataFrame:
     steps = _coarse_enough(steps[steps["tps"].notna() & (steps["duration_s"] > 0)])
-    level = rate if rate and not np.isnan(rate) else _level(steps)
-    low = steps["tps"] < STALLED_BELOW * level
+    level = rate if rate and not np.isnan(rate) else _level(steps, _AROUND_S)
+    return _dips(steps, level, STALLED_BELOW, _LEAST_LOST_S)
+
+
+def _dips(steps: pd.DataFrame, level: pd.Series | float, below: float, least_lost_s: float) -> pd.DataFrame:
+    low = steps["tps"] < below * level
     steps = steps.assign(
         start_s=steps["t_s"] - steps["duration_s"], lost=steps["duration_s"] * (1 - steps["tps"] / level)
     )
@@ -68,7 +101,7 @@ def _find(steps: pd.DataFrame, rate: float | None) -> pd.DataFrame:
         worst_tps=("tps", "min"),
         lost_s=("lost", "sum"),
     )
-    return found[found["lost_s"] >= _LEAST_LOST_S].round(3)
+    return found[found["lost_s"] >= least_lost_s].round(3)
 
 
 def _coarse_enough(steps: pd.DataFrame) -> pd.DataFrame:
@@ -82,12 +115,12 @@ def _coarse_enough(steps: pd.DataFrame) -> pd.DataFrame:
     return joined.assign(tps=joined["done"] / joined["duration_s"])
 
 
-def _level(steps: pd.DataFrame) -> pd.Series:
+def _level(steps: pd.DataFrame, around_s: float) -> pd.Series:
     """The median around each step. A median follows a lasting change of speed at once, and ignores a short dip."""
     tps, step_s = steps["tps"], steps["duration_s"].median() if len(steps) else 1
 
     def median(values: pd.Series, seconds: float, fewest: int) -> pd.Series:
         return values.rolling(max(fewest, round(seconds / step_s)) | 1, center=True, min_periods=1).median()
 
-    running = tps[tps >= _STOPPED_BELOW * median(tps, 2, 1).max()]
-    return median(running, _AROUND_S, 9).reindex(tps.index).ffill().bfill()
+    best = median(tps, 2, 1).rolling(max(9, round(2 * _BEST_WITHIN_S / step_s)), center=True, min_periods=1).max()
+    return median(tps[tps >= _STOPPED_BELOW * best], around_s, 9).reindex(tps.index).ffill().bfill()

@@ -90,6 +90,34 @@ def import_(
     print(f"Imported {len(imported.trials)} good and {len(imported.failed)} failed runs into {paths.shown(out)}")
 
 
+@app.command()
+def workload(
+    logs: list[Path],
+    out: Annotated[Path, typer.Option(help="A new folder.")],
+    database: Annotated[str, typer.Option(help="Whose statements to keep; by default the busiest one's.")] = "",
+    scripts: Annotated[int, typer.Option(min=1, help="How many kinds of transaction to keep at most.")] = 40,
+) -> None:
+    """Turn slow logs or general logs into a workload."""
+    from innolab.tuning.querylog.convert import convert
+
+    print(*convert(logs, out, database, scripts), sep="\n")
+
+
+@app.command()
+def watch(
+    server: Annotated[str, typer.Argument(help="mysql://USER@HOST:PORT, with the password in MYSQL_PWD.")],
+    out: Annotated[Path, typer.Option(help="A new run folder.")],
+    seconds: Annotated[float | None, typer.Option(min=1, help="How long; by default until Ctrl-C.")] = None,
+    every: Annotated[float, typer.Option(min=0.2, help="Seconds between samples.")] = 1,
+) -> None:
+    """Record a running server under its own load. It changes nothing there."""
+    from innolab.tuning.watching import record
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    record(server, out, seconds, every)
+    print(f"Next: {os.environ.get('INNOLAB_COMMAND', 'innolab')} run diagnose -p runs {paths.shown(out)}")
+
+
 @app.command(context_settings=_TAKES_PAIRS)
 def jupyter(context: typer.Context) -> None:
     """Open the notebooks in JupyterLab. Further arguments go to it."""

@@ -1,7 +1,8 @@
 """Whether a trial is what it was planned to be. What the server or the kernel contradicts is an error."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count, islice
 from random import Random
 from typing import Any
 
@@ -9,6 +10,8 @@ import psutil
 
 from innolab.errors import LabError, TrialFailed
 from innolab.host import cpu
+from innolab.load import dry_run
+from innolab.load.binding import ScriptFails
 from innolab.load.interface import RETRIED, Job
 from innolab.processes import Placement
 from innolab.servers import counters
@@ -17,32 +20,46 @@ from innolab.servers.instance import Instance
 from innolab.workloads.script import Script
 
 _BAD_LUCK = (*RETRIED, 1062)  # a conflict or a duplicate key is no mistake in a script
+DRY_RUNS = 10  # at most, of each script
+_DRY_RUN_S, _SLOW_S = 0.02, 0.5  # the runs stop after this time, and a slow first one has no second
 
 
-class ScriptFails(LabError):
-    """A script is mistaken, or these settings make it fail."""
+def scripts(job: Job, every: Iterable[Script]) -> dict[str, float]:
+    """Run each script a few times, so that a mistake is reported with its line before anything is measured.
 
-
-def scripts(job: Job, every: Iterable[Script]) -> None:
-    """Run each script once, so that a mistake is reported with its line before anything is measured."""
+    Returns the rows that a run of each examined.
+    """
+    serials = count(job.first_serial - job.serial_step, -job.serial_step)  # those before the load's own
     with Connection(job.address) as session:
         for sql in job.session:
             session.rows(sql)
-        for script in every:
-            try:
-                for statement, sql in script.render(Random(job.seed)):
-                    session.rows(sql)
-                    for variant in statement.variants()[: job.prepared]:
-                        session.rows(f"SET @statement = X'{variant.encode().hex()}'")
-                        session.rows("PREPARE trial FROM @statement")
-            except SqlError as error:
-                if error.code not in _BAD_LUCK:
-                    raise ScriptFails(f"{script.source}, line {statement.line}: {error}") from None
-            except TrialFailed as error:
-                raise TrialFailed(f"{error}, in the statement at {script.name}, line {statement.line}") from None
-            except (ArithmeticError, ValueError) as error:
-                raise LabError(f"{script.source}: {error}.") from None
-            session.rows("ROLLBACK")
+        first = dry_run.rows_read(session)
+        asking = dry_run.rows_read(session) - first
+        return {script.name: _examined(script, session, job.prepared, serials, asking) for script in every}
+
+
+def _examined(script: Script, session: Connection, prepared: bool, serials: Iterator[int], asking: float) -> float:
+    random, until, failures = Random(0), time.monotonic() + _DRY_RUN_S, list[dry_run.Failure | None]()
+    for serial in islice(serials, DRY_RUNS):
+        if len(failures) < 2:  # the first run also reads the data dictionary, so it counts only if it is the only one
+            before, uncounted = dry_run.rows_read(session), len(failures)
+        failures.append(dry_run.once(script, session, random, serial))
+        slack = _SLOW_S if len(failures) == 1 else 0
+        # Drawn values may fail where others succeed. Any other script has to work the first time.
+        if (failures[-1] and not script.uses_data()) or (not all(failures) and time.monotonic() > until + slack):
+            break
+    rows = (dry_run.rows_read(session) - before - asking) / (len(failures) - uncounted)
+    mistakes = [failure for failure in failures if failure and failure[1].code not in _BAD_LUCK]
+    if len(mistakes) == len(failures):
+        raise ScriptFails(f"{script.source}, line {mistakes[0][0].line}: {mistakes[0][1]}")
+    for statement in script.statements() if prepared and not all(failures) else ():
+        try:
+            for variant in statement.variants()[:1]:
+                session.rows(f"SET @statement = X'{variant.encode().hex()}'")
+                session.rows("PREPARE trial FROM @statement")
+        except SqlError as error:
+            raise ScriptFails(f"{script.source}, line {statement.line}: {error}") from None
+    return rows
 
 
 def transport(server: Instance, job: Job, name: str) -> None:

@@ -7,7 +7,8 @@ import shutil
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import accumulate, islice
 from subprocess import DEVNULL
 from typing import Any
 
@@ -20,6 +21,7 @@ from innolab.experiment.plan import Group, Trial, connections
 from innolab.experiment.recorder import Recorder
 from innolab.experiment.setup import Setup
 from innolab.host import cpu, topology
+from innolab.load import binding
 from innolab.results import schema
 from innolab.servers import engines, snapshots
 from innolab.servers.instance import Instance, WontStart
@@ -51,7 +53,7 @@ def run_group(group: Group, pulse: Callable[[], None]) -> list[Result]:
                 reason = next(filter(None, last_words), str(error))
                 full = shutil.disk_usage(paths.cache()).free < 2**24
                 raise TrialFailed(reason + ("; the cache's disk is full" if full else "")) from None
-    except (TrialFailed, WontStart, checks.ScriptFails) as error:
+    except (TrialFailed, WontStart, binding.ScriptFails) as error:
         if not isinstance(error, TrialFailed) and not group.tolerant:
             raise
         row = {"status": "failed", "reason": " ".join(str(error).split())}
@@ -107,16 +109,21 @@ def _second_server(trial: Trial, group: Group, stack: ExitStack) -> Sandbox:
 
 def _measure(group: Group, servers: list[Instance], stack: ExitStack, pulse: Callable[[], None]) -> list[Result]:
     server_of: dict[int, Instance] = {}
+    setups: dict[int, Setup] = {}
+    places: dict[int, tuple[int, int]] = {}
     for server, trials in zip(servers, group.servers(), strict=True):
+        setups |= _bound(trials, server)
         _prepare(server, trials[0].setup, group, stack)
         server_of |= {trial.arm_id: server for trial in trials}
+        *earlier, total = accumulate((trial.setup.load.connections for trial in trials), initial=0)
+        places |= {trial.arm_id: (before, total) for trial, before in zip(trials, earlier, strict=True)}
     second = {t.arm_id: _second_server(t, group, stack) for t in group.trials if t.setup.load.beside_apart}
     if group.careful and not group.slice_s and not all(trial.setup.server.disk for trial in group.trials):
         os.sync()  # so that neither the restored copy nor the trial before is written out during this one
     share = topology.shares(len(group.trials))[0] if group.side_by_side else ()
     arms = [
         Recorder(
-            trial.setup,
+            setups[trial.arm_id],
             server_of[trial.arm_id],
             stack,
             pulse,
@@ -124,6 +131,7 @@ def _measure(group: Group, servers: list[Instance], stack: ExitStack, pulse: Cal
             sliced=bool(group.slice_s),
             share=share,
             second=second.get(trial.arm_id),
+            connections=places[trial.arm_id],
         )
         for trial in group.trials
     ]
@@ -149,6 +157,19 @@ def _measure(group: Group, servers: list[Instance], stack: ExitStack, pulse: Cal
             extras[arm] |= end.value or {}
             arm.recording.columns.update(extras[arm].pop("trials", {}))
     return [_result(trial, arm, taken, extras[arm]) for trial, arm in zip(group.trials, arms, strict=True)]
+
+
+def _bound(trials: list[Trial], server: Instance) -> dict[int, Setup]:
+    every = [script for trial in trials for script in (*trial.setup.scripts, *trial.setup.beside_scripts)]
+    bound = iter(binding.bind(every, server.address(trials[0].setup.load.transport)))
+    return {
+        trial.arm_id: replace(
+            trial.setup,
+            scripts=tuple(islice(bound, len(trial.setup.scripts))),
+            beside_scripts=tuple(islice(bound, len(trial.setup.beside_scripts))),
+        )
+        for trial in trials
+    }
 
 
 def _warm_up(arms: list[Recorder], group: Group, order: random.Random) -> None:

@@ -33,21 +33,25 @@ class Recorder:
         sliced: bool,
         share: tuple[int, ...] = (),
         second: Instance | None = None,
+        connections: tuple[int, int] = (0, 0),
     ) -> None:
         """`share` is as many CPUs as this arm has at a time, where others run beside it.
 
-        `second` is the server for the load beside, if that is not this one.
+        `second` is the server for the load beside, if that is not this one. `connections` has how many of its
+        server's connections belong to earlier arms, and how many there are in all.
         """
         self._second = second
         self.setup, self.load, self.server, self._pulse = setup, setup.load, server, pulse
         self._placements = setup.placements()
         server_cpus, client_cpus = (set(share or place.cpus or machine.allowed_cpus()) for place in self._placements)
-        self._job = job = self._make_job(seed, sliced, len(server_cpus), len(client_cpus))
+        job = self._make_job(seed, sliced, len(server_cpus), len(client_cpus))
+        spent = checks.DRY_RUNS * (len(setup.scripts) + len(setup.beside_scripts)) * connections[1]
+        self._job = job = replace(job, first_serial=spent + connections[0], serials_apart=connections[1])
         self.recording = Recording(server_cpus, client_cpus, job.processes)
         self._last_warmup: Slice | None = None
         self._next_sample = 0.0  # in seconds of this trial's own load
 
-        checks.scripts(job, (*setup.scripts, *setup.beside_scripts))
+        self.recording.examined = checks.scripts(job, (*setup.beside_scripts, *setup.scripts))
         self._driver = stack.enter_context(closing(DRIVERS[self.load.driver](job)))
         self.recording.columns |= {"prepared": self._driver.prepared} | (
             {"io": self._driver.io} if self._driver.io else {}
@@ -58,6 +62,7 @@ class Recorder:
         if self.load.beside:
             beside = replace(job, scripts=setup.beside_scripts, threads=self.load.beside[1], seed=seed + 1)
             beside = replace(beside, rate=None, think_ms=0, address=(second or server).address(self.load.transport))
+            beside = replace(beside, first_serial=job.first_serial + job.threads)
             self._beside = stack.enter_context(closing(DRIVERS[support.best_driver()](beside)))
 
     def pids(self) -> list[int]:
@@ -67,7 +72,8 @@ class Recorder:
     def shortest_slice(self) -> float:
         """Twenty mean latencies, so that filling and draining the connections is a small part of a slice."""
         warmup = self._last_warmup or Slice()
-        latencies = 0 if self.load.rate else 20 * warmup.total_ms / max(1, warmup.transactions) / 1000
+        latency_s = warmup.total_ms / max(1, warmup.transactions) / 1000
+        latencies = 0 if self.load.rate else latency_s if self.load.threads == 1 else 20 * latency_s
         return max(latencies + self.load.think_ms / 50, self._driver.shortest_s)
 
     def run(self, seconds: float, phase: str) -> None:

@@ -35,6 +35,7 @@ class Recording:
     clock: float = 0  # seconds of this trial's own load so far
     metrics: list[tuple[float, str, float]] = field(default_factory=list)
     columns: dict[str, Any] = field(default_factory=dict)
+    examined: dict[str, float] = field(default_factory=dict)  # rows, for one run of each script
 
 
 def tables(recording: Recording, setup: Setup) -> dict[str, pd.DataFrame]:
@@ -62,6 +63,7 @@ def tables(recording: Recording, setup: Setup) -> dict[str, pd.DataFrame]:
         **_work_not_done(total, sum(stretch.asked_s for stretch in measured)),
         **{f"p{q}_ms": min(latency.percentile(histogram, q), total.max_ms) for q in (50, 95, 99)},
         "max_ms": total.max_ms,
+        "mean_ms": total.total_ms / total.transactions,
         **_cpu_columns(recording, np.sum([stretch.usage for stretch in measured], axis=0), total, setup),
         **({"rate": load.rate, "backlog": total.backlog} if load.rate else {}),
         **catalog.own_measures(total.scripts, total.seconds),
@@ -70,12 +72,37 @@ def tables(recording: Recording, setup: Setup) -> dict[str, pd.DataFrame]:
         **recording.columns,
     }
     return {
-        "trials": pd.DataFrame([{k: float(f"{v:.6g}") if isinstance(v, float) else v for k, v in row.items()}]),
+        "trials": pd.DataFrame([_rounded(row)]),
+        "scripts": pd.DataFrame(_rounded(_of_script(script.name, total, recording)) for script in setup.scripts),
         "intervals": intervals,
         "steps": steps,
         "metrics": pd.DataFrame(metrics, columns=["t_s", "metric", "value"]),
         "latency": histogram,
     }
+
+
+def _rounded(row: dict[str, Any]) -> dict[str, Any]:
+    return {name: float(f"{value:.6g}") if isinstance(value, float) else value for name, value in row.items()}
+
+
+def _of_script(name: str, total: Slice, recording: Recording) -> dict[str, Any]:
+    """sysbench has only the whole mix's latency and errors, which are a script's own if no other one ran."""
+    row = {"script": name, "transactions": total.scripts[name], "failed": total.failed[name]}
+    spent_ms: float
+    errors: float
+    if total.script_ms:
+        buckets = {edge: count for (script, edge), count in total.script_latency.items() if script == name}
+        spent_ms, errors = total.script_ms[name], total.script_errors[name]
+    elif total.scripts[name] == total.transactions:
+        buckets, spent_ms, errors = total.latency, total.total_ms, total.errors.total()
+    else:
+        buckets, spent_ms, errors = {}, np.nan, np.nan
+    row |= {"errors": errors, "mean_ms": spent_ms / (total.scripts[name] or np.nan)}
+    histogram = pd.DataFrame(sorted(buckets.items()), columns=["upper_ms", "count"])
+    row |= {
+        f"p{q}_ms": min(latency.percentile(histogram, q), total.max_ms) if buckets else np.nan for q in (50, 95, 99)
+    }
+    return row | {"rows_examined": recording.examined.get(name, np.nan)}
 
 
 def _spans(recording: Recording, step_s: float) -> Iterator[tuple[float, float, str, float, float]]:

@@ -180,6 +180,13 @@ class Study:
         self._store_findings()
         return findings.for_display([finding])
 
+    def observe(self, claim: str, holds: bool, why: str = "") -> pd.DataFrame:
+        """Store a finding that needs no interval, because the server says yes or no."""
+        self._watch.check()
+        self._conclusions.add(finding := findings.observed(claim, bool(holds), why))
+        self._store_findings()
+        return findings.for_display([finding])
+
     def figure(self, name: str, data: pd.DataFrame, note: str = "") -> None:
         """Caption the current figure, save it under `name` and show it. `data` holds the plotted numbers."""
         self._watch.check()
@@ -191,10 +198,12 @@ class Study:
         caption = " ".join(filter(None, (hardware, disks, smoke, note)))
         style.finish_figure(caption, target, data if name == self.parameters.figure else None)
 
-    def save(self, name: str, text: str) -> None:
-        """Keep a text file beside the findings."""
+    def save(self, name: str, text: str | pd.DataFrame) -> None:
+        """Keep a text file, or a table as CSV, beside the findings."""
         if self._output:
             self._output.mkdir(parents=True, exist_ok=True)
+            if isinstance(text, pd.DataFrame):
+                return store.write_table(self._output, name.removesuffix(".csv"), text)
             with store.replacing(self._output / name) as scratch:
                 scratch.write_text(text, encoding="utf-8")
 

@@ -21,6 +21,8 @@ TOOLS: dict[str, Callable[[], str | None]] = {
 def obstacle(setup: Setup) -> str | None:
     """Why the arm must be left out, or None. The engine is installed if it is not yet."""
     server, load = setup.server, setup.load
+    if load.driver == "sysbench" and any(script.uses_data() for script in setup.scripts):
+        return "sysbench cannot run a script with \\draw or \\gset"
     if server.existing:
         return None
     if reason := engines.missing(server.engine) or machine.speculation_refused(server.speculation):

@@ -18,7 +18,7 @@ from innolab.importing.repeats import WORKLOAD
 from innolab.results.folder import read_run
 from innolab.results.run import Run
 
-_TABLES = ("intervals", "metrics", "latency")
+_TABLES = ("intervals", "metrics", "latency", "lock_waits", "digests")
 _OWN = ["run", "arm", "variant", "panel", "repeat", "threads"]  # the columns that are set here
 _FACTS = ("engine", "driver", "driver_version", "transport", "prepared", "warehouses")
 _FIGURES = ("threads", *THROUGHPUTS, "transactions", "queries", "errors", "duration_s", "mean_ms", "max_ms")

@@ -30,6 +30,12 @@ class Job:
     batch: bool = False  # the driver may put its own cost before the promptness of its replies
     sliced: bool = False  # the load comes in many short stretches
     sysbench: tuple[str, ...] = ()  # sysbench's own script for this workload, then its options
+    first_serial: int = 0  # :serial in the first transaction of the first connection
+    serials_apart: int = 0  # between one connection's transactions, where other loads write to the same server
+
+    @property
+    def serial_step(self) -> int:
+        return self.serials_apart or self.threads
 
 
 @dataclass
@@ -49,6 +55,10 @@ class Slice:
     errors: Counter[str] = field(default_factory=Counter)  # by the server's error code
     scripts: Counter[str] = field(default_factory=Counter)
     failed: Counter[str] = field(default_factory=Counter)  # transactions abandoned after an error, by script
+    # By script, where the driver tells them apart:
+    script_errors: Counter[str] = field(default_factory=Counter)
+    script_ms: Counter[str] = field(default_factory=Counter)
+    script_latency: Counter[tuple[str, float]] = field(default_factory=Counter)
     ticks: list[tuple[int, int]] = field(default_factory=list)  # transactions and their queries, by when they ended
     tick_s: float = TICK_NS / 1e9  # the step of the ticks, of which only whole ones are kept
 
@@ -58,10 +68,8 @@ class Slice:
         self.max_ms = max(self.max_ms, other.max_ms)
         if other.slowest_ms > self.slowest_ms:
             self.slowest_ms, self.slowest = other.slowest_ms, other.slowest
-        self.latency.update(other.latency)
-        self.errors.update(other.errors)
-        self.scripts.update(other.scripts)
-        self.failed.update(other.failed)
+        for name in ("latency", "errors", "scripts", "failed", "script_errors", "script_ms", "script_latency"):
+            getattr(self, name).update(getattr(other, name))
 
 
 class Driver(Protocol):

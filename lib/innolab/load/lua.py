@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from innolab.load.interface import Job
 from innolab.workloads.expression import Expression
-from innolab.workloads.script import Assignment, Pause, Script, Statement, Variable
+from innolab.workloads.script import Draw, Pause, Statement, Variable
 
 FINISHED = "@finished"
 
@@ -55,22 +55,26 @@ end
 
 
 def source(job: Job, ending: str) -> str:
-    body = f"require({quoted(job.sysbench[0])})" if job.sysbench else "\n".join(_translation(job.scripts))
+    body = f"require({quoted(job.sysbench[0])})" if job.sysbench else "\n".join(_translation(job))
     return f'ffi = require("ffi")\n{body}\nlocal session = {{{", ".join(map(quoted, job.session))}}}{_SESSION}{ending}'
 
 
-def _translation(scripts: tuple[Script, ...]) -> Iterator[str]:
+def _translation(job: Job) -> Iterator[str]:
+    scripts = job.scripts
     yield _HELPERS
     yield f"completed = {{{'0, ' * len(scripts)}}}"
-    yield "function event()\nlocal v = {client_id = sysbench.tid}"
+    yield f"local serial = {job.first_serial - job.serial_step}\nfunction event()\nserial = serial + {job.serial_step}"
+    yield "local v = {client_id = sysbench.tid, serial = serial + sysbench.tid}"
     yield f"local draw = random(1, {sum(script.weight for script in scripts)})"
     for number, script in enumerate(scripts, 1):
         yield f"draw = draw - {script.weight}\nif draw <= 0 then"
         for step in script.steps:
             if isinstance(step, Pause):
                 yield f"pause({_expression(step.microseconds)})"
-            elif not isinstance(step, Assignment):
+            elif isinstance(step, Statement):
                 yield f"con:query({_sql(step)})"
+            elif isinstance(step, Draw):
+                raise AssertionError("the plan leaves out such an arm")
             elif step.template is None:
                 yield f"v[{quoted(step.name)}] = {_expression(step.expression)}"
             else:

@@ -2,17 +2,18 @@
 
 import random
 from collections.abc import Iterator
+from itertools import chain
 
 from innolab.load.interface import RETRIED, TICK_NS, Job
 from innolab.load.workers import Workers
 from innolab.programs.binaries import binary
 from innolab.workloads.expression import Expression
-from innolab.workloads.script import Assignment, Pause, Statement, Variable
+from innolab.workloads.script import Assignment, Draw, Pause, Statement, Variable
 
 # The numbering matches c/program.c.
 _OPERATIONS = ["constant", "variable", "+", "-", "*", "/", "%", "|", "random", "random_zipfian"]
-_LITERAL, _INTEGER, _STRING = range(3)
-_SET, _QUERY, _EXECUTE, _SLEEP = range(4)
+_LITERAL, _INTEGER, _STRING, _VALUE = range(4)
+_SET, _QUERY, _EXECUTE, _SLEEP, _DRAW = range(5)
 
 _Token = int | str
 
@@ -27,11 +28,11 @@ def _launch(workers: Workers, clients: range) -> None:
     gap_ps = round(1e12 * job.threads / len(clients) / job.rate) if job.rate else 0
     batch = max(1, min(64, job.queued // job.processes))
     tokens: list[_Token] = [job.io == "io_uring", job.batch, batch, gap_ps, round(1e6 * job.think_ms), TICK_NS]
-    tokens += [len(RETRIED), *RETRIED, *_Encoder(job).program(), len(clients)]
+    tokens += [job.serial_step, len(RETRIED), *RETRIED, *_Encoder(job).program(), len(clients)]
     with job.address.sockets([job.session] * len(clients)) as sockets:  # the worker gets its own copy of each
         fds = [socket.fileno() for socket in sockets]
         for client, fd in zip(clients, fds, strict=True):
-            tokens += [fd, random.Random(f"{job.seed}/{client}").getrandbits(63), client]
+            tokens += [fd, random.Random(f"{job.seed}/{client}").getrandbits(63), client, job.first_serial + client]
         setup = [b"%d" % t if isinstance(t, int) else b"%d %s" % (len(t.encode()), t.encode()) for t in tokens]
         workers.spawn([str(binary("driver"))], b" ".join(setup) + b"\n", fds)
 
@@ -41,7 +42,7 @@ class _Encoder:
 
     def __init__(self, job: Job) -> None:
         self.job = job
-        self.slots = {"client_id": 0}
+        self.slots = {"client_id": 0, "serial": 1}
         self.prepared: list[str] = []
         self.first_variant: dict[tuple[tuple[str, ...], tuple[bool, ...]], int] = {}
 
@@ -54,12 +55,17 @@ class _Encoder:
                     body += [_SET, self.slot(step.name), *self.expression(step.expression)]
                 elif isinstance(step, Pause):
                     body += [_SLEEP, -1, *self.expression(step.microseconds)]
+                elif isinstance(step, Draw):
+                    body += [_DRAW, -1, *self.targets(step.names), len(step.rows), *chain.from_iterable(step.rows)]
                 else:
-                    body += self.statement(step)
+                    body += [*self.statement(step), *self.targets(step.into)]
         return [len(self.slots), len(self.prepared), *self.prepared, len(self.job.scripts), *body]
 
     def slot(self, name: str) -> int:
         return self.slots.setdefault(name, len(self.slots))
+
+    def targets(self, names: tuple[str, ...]) -> list[int]:
+        return [len(names), *map(self.slot, names)]
 
     def expression(self, expression: Expression) -> Iterator[int]:
         yield _OPERATIONS.index(expression.operation)
@@ -87,4 +93,5 @@ class _Encoder:
             if not isinstance(part, Variable):
                 yield from (_LITERAL, 0, part)
             else:
-                yield from (_INTEGER if part.template is None else _STRING, self.slot(part.name), part.template or "")
+                kind = _VALUE if part.literal else _INTEGER if part.template is None else _STRING
+                yield from (kind, self.slot(part.name), part.template or "")

@@ -6,14 +6,16 @@ import pickle
 import random
 import sys
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor, wait
 from itertools import count
 from time import monotonic_ns, sleep
+from typing import Any
 
 import pymysql
 
 from innolab.errors import LabError
+from innolab.load import fetching
 from innolab.load.interface import RETRIED, TICK_NS, Job
 from innolab.workloads.script import Statement
 
@@ -31,10 +33,11 @@ class Tally:
         self.arrivals = (
             (self.start + round(i * SECOND / rate) for i in range(round(length_ns * rate / SECOND))) if rate else None
         )
-        self.totals = dict.fromkeys(("transactions", "queries", "retries", "max_ns", "total_ns"), 0)
+        self.totals = dict.fromkeys(("transactions", "queries", "retries", "max_ns"), 0)
         self.counts: dict[str, Counter[int]] = {
-            name: Counter() for name in ("buckets", "errors", "scripts", "failed", "tick_transactions", "tick_queries")
+            name: Counter() for name in ("errors", "tick_transactions", "tick_queries")
         }
+        self.scripts: dict[int, Any] = defaultdict(lambda: dict(failed=0, errors=0, total_ns=0, buckets=Counter()))
         self.slowest = {"slowest_ns": 0, "slowest_script": 0, "slowest_statement": 0}
 
     def next_start(self, think_s: float) -> int | None:
@@ -60,19 +63,20 @@ class Tally:
         now = monotonic_ns()
         latency_ns, tick = now - started, (now - self.start) // TICK_NS
         with self.lock:
+            own = self.scripts[script]
             self.totals["retries"] += sum(code in RETRIED for code in errors)
             self.counts["errors"].update(errors)
+            own["errors"] += len(errors)
             if not completed:
-                self.counts["failed"][script] += 1
+                own["failed"] += 1
             else:
                 octave = (latency_ns | 32).bit_length() - 1
-                self.counts["buckets"][octave * 32 + (latency_ns >> (octave - 5) & 31)] += 1
-                self.counts["scripts"][script] += 1
+                own["buckets"][octave * 32 + (latency_ns >> (octave - 5) & 31)] += 1
+                own["total_ns"] += latency_ns
                 self.counts["tick_transactions"][tick] += 1
                 self.counts["tick_queries"][tick] += queries
                 self.totals["transactions"] += 1
                 self.totals["queries"] += queries
-                self.totals["total_ns"] += latency_ns
                 self.totals["max_ns"] = max(self.totals["max_ns"], latency_ns)
 
 
@@ -83,6 +87,7 @@ class Client:
         self.weights = [script.weight for script in job.scripts]
         self.queries = [len(script.statements()) for script in job.scripts]
         self.random = random.Random(f"{job.seed}/{client_id}")
+        self.serials = count(job.first_serial + client_id, job.serial_step)
         self.cursor = job.address.connect(job.session).cursor()
 
     def run(self, tally: Tally) -> None:
@@ -90,29 +95,31 @@ class Client:
         while (started := tally.next_start(think_s)) is not None:
             think_s = self.think_s
             (index,) = self.random.choices(range(len(self.scripts)), self.weights)
-            actions = list(self.scripts[index].actions(self.random, self.client_id))
-            errors = []
-            while code := self.attempt(tally, index, actions):
+            serial, at_start, errors = next(self.serials), self.random.getstate(), []
+            while code := self.attempt(tally, index, serial):
                 errors.append(code)
                 if code not in RETRIED:
                     break
+                self.random.setstate(at_start)
             tally.record(index, self.queries[index], errors, started, completed=not code)
 
-    def attempt(self, tally: Tally, script: int, actions: list[tuple[Statement, str] | float]) -> int | None:
+    def attempt(self, tally: Tally, script: int, serial: int) -> int | None:
         """Run one transaction. After an SQL error, roll it back and return the error's code."""
+        numbers = count()
+
+        def execute(statement: Statement, sql: str) -> list[str]:
+            sent = monotonic_ns()
+            try:
+                self.cursor.execute(sql)
+                literals = fetching.literals(statement, self.cursor)
+                while self.cursor.nextset():
+                    pass
+                return literals
+            finally:
+                tally.time_statement(script, next(numbers), monotonic_ns() - sent)
+
         try:
-            numbers = count()
-            for action in actions:
-                if not isinstance(action, tuple):
-                    sleep(action)
-                    continue
-                sent = monotonic_ns()
-                try:
-                    self.cursor.execute(action[1])
-                    while self.cursor.nextset():
-                        pass
-                finally:
-                    tally.time_statement(script, next(numbers), monotonic_ns() - sent)
+            self.scripts[script].play(execute, self.random, self.client_id, serial, sleep)
         except pymysql.DatabaseError as error:
             self.cursor.execute("ROLLBACK")  # raises in turn if the connection is gone
             return int(error.args[0])
@@ -124,7 +131,11 @@ def run_slice(pool: ThreadPoolExecutor, clients: list[Client], tally: Tally) -> 
         future.result()
     sleep(max(0, tally.deadline - monotonic_ns()) / SECOND)
     ending = {"elapsed_ns": monotonic_ns() - tally.start, "backlog": sum(1 for _ in tally.arrivals or ())}
-    print("done", json.dumps(tally.totals | tally.counts | tally.slowest | ending), flush=True)
+    print(
+        "done",
+        json.dumps(tally.totals | tally.counts | tally.slowest | ending | {"scripts": tally.scripts}),
+        flush=True,
+    )
 
 
 def main() -> None:

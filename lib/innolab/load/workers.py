@@ -9,6 +9,7 @@ A worker reads the length of each slice in nanoseconds, and prints these lines:
 It prints nothing during a slice, so that the controlling process can sleep.
 """
 
+import functools
 import json
 import time
 from collections import Counter
@@ -101,28 +102,32 @@ class Workers:
         return None
 
     def _decode(self, done: dict[str, Any]) -> Slice:
-        return Slice(
+        whole = Slice(
             **{name: done[name] for name in ("transactions", "queries", "retries", "backlog")},
             max_ms=done["max_ns"] / 1e6,
-            total_ms=done["total_ns"] / 1e6,
-            latency=Counter({upper_ms(int(bucket)): count for bucket, count in done["buckets"].items()}),
             errors=Counter(done["errors"]),
-            scripts=self._by_name(done["scripts"]),
-            failed=self._by_name(done["failed"]),
-            slowest_ms=done["slowest_ns"] / 1e6,
-            slowest=self._statement_name(done["slowest_script"], done["slowest_statement"])
-            if done["slowest_ns"]
-            else "",
         )
-
-    def _by_name(self, counts: dict[str, int]) -> Counter[str]:
-        return Counter({self.job.scripts[int(index)].name: count for index, count in counts.items()})
+        if done["slowest_ns"]:
+            whole.slowest_ms = done["slowest_ns"] / 1e6
+            whole.slowest = self._statement_name(done["slowest_script"], done["slowest_statement"])
+        for index, own in done["scripts"].items():
+            name = self.job.scripts[int(index)].name
+            whole.total_ms += own["total_ns"] / 1e6
+            whole.script_ms[name], whole.script_errors[name] = own["total_ns"] / 1e6, own["errors"]
+            whole.failed += Counter({name: own["failed"]})
+            for bucket, count in own["buckets"].items():
+                edge = upper_ms(int(bucket))
+                whole.latency[edge] += count
+                whole.script_latency[name, edge] += count
+                whole.scripts[name] += count
+        return whole
 
     def _statement_name(self, script_index: int, statement_index: int) -> str:
         script = self.job.scripts[script_index]
         return f"{script.name}, line {script.statements()[statement_index].line}"
 
 
+@functools.cache
 def upper_ms(bucket: int) -> float:
     octave, step = divmod(bucket, 32)
     return float(f"{((33 + step) << (octave - 5)) / 1e6:.4g}")

@@ -81,6 +81,15 @@ def add_trials(folder: Path, tables: Mapping[str, pd.DataFrame]) -> None:
             write_table(folder, name, merged)
 
 
+def append(folder: Path, name: str, table: pd.DataFrame) -> None:
+    """For a table that grows for hours, and so cannot be rewritten each time. Its columns never change."""
+    path = folder / f"{name}.csv"
+    try:
+        _to_csv(table, path, mode="a", header=not path.exists())
+    except OSError as error:
+        raise LabError(f"Cannot write {paths.shown(path)}: {error.strerror}. What was stored before is kept.") from None
+
+
 def supersede(folder: Path, experiments: Collection[str]) -> int:
     """Mark the experiments' trials, which keeps them out of every analysis. Returns how many there were."""
     trials = _read_table(folder / "trials.csv", dtype=str)

@@ -29,6 +29,14 @@ _STATUS = {
     "data_reads": ["innodb_data_reads"],
     "data_writes": ["innodb_data_writes"],
     "row_lock_waits": ["innodb_row_lock_waits"],
+    "row_lock_waiters": ["innodb_row_lock_current_waits"],
+    "row_lock_ms": ["innodb_row_lock_time"],
+    "table_lock_waits": ["table_locks_waited"],
+    "log_buffer_waits": ["innodb_log_waits"],
+    "tables_opened": ["opened_tables"],
+    "disk_temp_tables": ["created_tmp_disk_tables"],
+    "sort_merges": ["sort_merge_passes"],
+    "redo_capacity_bytes": ["innodb_redo_log_capacity_resized"],
     "threads_running": ["threads_running"],
     "threads_connected": ["threads_connected"],
     "uptime_s": ["uptime"],
@@ -37,10 +45,22 @@ _STATUS = {
     "history_list_length": ["innodb_history_list_length"],
     "sync_limit_bytes": ["innodb_checkpoint_max_age"],
 }
+# metric: the status variables that add up to it
+_SUMS = {
+    "pending_io": [
+        *(f"innodb_data_pending_{kind}" for kind in ("reads", "writes", "fsyncs")),
+        *(f"innodb_os_log_pending_{kind}" for kind in ("writes", "fsyncs")),
+    ],
+    "table_locking_statements": [
+        f"com_{name}"
+        for name in ("lock_tables", "alter_table", "create_index", "drop_index", "rename_table", "truncate", "flush")
+    ],
+}
 _METRIC_OF = {name: metric for metric, names in _STATUS.items() for name in names}
 _INTEGER = re.compile(r"-?\d+")
 
-VARIABLES = [name for names in _STATUS.values() for name in names]
+VARIABLES = [name for names in (*_STATUS.values(), *_SUMS.values()) for name in names]
+_KNOWN = frozenset(VARIABLES)
 
 # metric: its line in SHOW ENGINE INNODB STATUS. The first match is the total over all buffer pool instances.
 _MONITOR = {
@@ -63,22 +83,27 @@ GAUGES = frozenset(
     {
         *("dirty_pages", "free_pages", "data_pages", "pool_pages", "threads_running", "threads_connected"),
         *("history_list_length", "checkpoint_age_bytes", "async_limit_bytes", "sync_limit_bytes", "data_size_bytes"),
-        *("lsn", "checkpoint_lsn", "oldest_dirty_lsn", "modified_age_bytes", "uptime_s"),
+        *("lsn", "checkpoint_lsn", "oldest_dirty_lsn", "modified_age_bytes", "uptime_s", "redo_capacity_bytes"),
+        *("row_lock_waiters", "table_lock_waiters", "threads_committing", "pending_io"),
     }
 )
 
 
 _FROM_THE_DISK = ("disk_reads", "disk_read_bytes", "disk_writes", "disk_write_bytes", "disk_busy_s")
-TOTALS = [name for name in dict.fromkeys([*_STATUS, *_MONITOR, *_FROM_THE_DISK]) if name not in GAUGES]
+TOTALS = [name for name in dict.fromkeys([*_STATUS, *_SUMS, *_MONITOR, *_FROM_THE_DISK]) if name not in GAUGES]
 
 
 def from_status(status: Mapping[str, str]) -> dict[str, float]:
     """Metrics from the rows of SHOW GLOBAL STATUS. What the engine lacks is left out, never zero."""
-    found = {
-        metric: float(value)
+    numbers = {
+        name.lower(): float(value)
         for name, value in status.items()
-        if (metric := _METRIC_OF.get(name.lower())) and _INTEGER.fullmatch(str(value).strip())
+        if name.lower() in _KNOWN and _INTEGER.fullmatch(str(value).strip())
     }
+    found = {_METRIC_OF[name]: number for name, number in numbers.items() if name in _METRIC_OF}
+    for metric, names in _SUMS.items():
+        if parts := [numbers[name] for name in names if name in numbers]:
+            found[metric] = sum(parts)
     return _with_ages(found)
 
 

@@ -24,7 +24,7 @@ RESULTS = [
     *("arm_id", "host", "server_id", "reason", "version", "series", "wall_s", "queries", "retries", "backlog"),
     *("failed_pct", "failed_scripts", "outlasted", "client_kernel_us", "server_kernel_us", "limit", "steal_pct"),
     *("other_cpu_pct", "open_transactions", "server_threads", "client_rss_mb", "stall_s", "lost_pct", "worst_tps"),
-    *("tps_cv", "tpmc", "beside_tps"),
+    *("tps_cv", "tpmc", "beside_tps", "mean_ms"),
 ]
 
 # Those that every measured trial has, though they may be empty.
@@ -37,13 +37,28 @@ KNOWN = {
     "intervals": [*COLUMNS["intervals"], "duration_s"],
     "findings": [*COLUMNS["findings"], "match", "answer"],
     "steps": ["trial_id", "t_s", "duration_s", "tps"],
+    "scripts": [
+        *("trial_id", "script", "transactions", "failed", "errors", "mean_ms", "p50_ms", "p95_ms", "p99_ms"),
+        "rows_examined",
+    ],
     "waits": ["trial_id", "lock", "kind", "acquisitions", "wait_s", "busiest"],
+    "lock_waits": [
+        "trial_id",
+        "t_s",
+        "kind",
+        "waiting_id",
+        "waited_s",
+        "statement",
+        "blocking_id",
+        "blocking_statement",
+    ],
+    "digests": ["trial_id", "t_s", "statement", "count", "total_s"],
     "stacks": ["trial_id", "stack", "function", "samples"],
 }
 _TEXT = {
     *("experiment", "status", "engine", "driver", "transport", "io", "disk", "host", "server_id", "reason", "version"),
     *("series", "failed_scripts", "outlasted", "limit", "phase", "metric", "figure_id", "claim", "article_value"),
-    *("verdict", "match", "answer", "lock", "kind", "stack", "function"),
+    *("verdict", "match", "answer", "lock", "kind", "stack", "function", "script", "statement", "blocking_statement"),
 }
 _WHOLE = {"trial_id", "repeat", "arm_id", "threads"}
 

@@ -1,5 +1,6 @@
 """A connection for control and sampling, whose errors are fit to show."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -15,6 +16,10 @@ _NO_LIMITS = (
     *("max_execution_time = 0", "max_statement_time = 0", "sql_big_selects = 1", "sql_safe_updates = 0"),
     *(f"sql_select_limit = {2**64 - 1}", "wait_timeout = 604800"),
 )
+_QUOTE_NAMES = {
+    *(1044, 1046, 1048, 1049, 1050, 1051, 1052, 1054, 1055, 1056, 1060, 1061, 1067, 1072, 1091, 1101, 1115, 1140),
+    *(1142, 1146, 1176, 1193, 1227, 1253, 1264, 1267, 1273, 1286, 1305, 1364, 1406, 1451, 1452, 3065, 3819),
+}
 
 
 class SqlError(LabError):
@@ -25,11 +30,20 @@ class SqlError(LabError):
     def __str__(self) -> str:
         return f"the server answered with error {self.code}: {self.message}"
 
+    def discreet(self) -> "SqlError":
+        """The same error without what it quotes, unless that is known to be a name and not someone's data."""
+        if self.code in _QUOTE_NAMES:
+            return self
+        word = re.search(r"near '([A-Za-z_]+)\b", self.message) if self.code == 1064 else None
+        quoted = re.compile(r"['\"](.*['\"]|.*)", re.DOTALL)
+        return SqlError(self.code, quoted.sub(f"'{word[1]} …'" if word else "'…'", self.message))
+
 
 class Connection:
     """One connection, in autocommit until it is sent BEGIN."""
 
     def __init__(self, address: Address, timeout: float | None = None) -> None:
+        self.sent = 0  # statements, through rows() and send()
         with _explained():
             self._connection = address.engine(timeout).connect()
 
@@ -43,17 +57,27 @@ class Connection:
 
     def rows(self, statement: str) -> list[tuple[Any, ...]]:
         """The cheap form of sql(), for use while load is running."""
+        self.sent += 1
         with _explained():
             result = self._connection.exec_driver_sql(statement)
             return list(map(tuple, result)) if result.returns_rows else []
 
-    def send(self, statement: str) -> None:
-        """Run a statement whose surrogate escapes stand for raw bytes. Its answer, in any character set, is dropped."""
+    @contextmanager
+    def cursor(self) -> Iterator[Any]:
+        """PyMySQL's own, which also has the rows affected and the id of an insert."""
+        raw: Any = self._connection.connection.driver_connection
+        with _explained(), raw.cursor() as cursor:
+            yield cursor
+
+    def send(self, statement: str) -> list[tuple[Any, ...]]:
+        """As rows(), for any bytes: surrogate escapes stand for those that are not UTF-8, on the way there and back."""
         raw: Any = self._connection.connection.driver_connection
         encoding, raw.encoding = raw.encoding, "latin-1"  # which decodes any bytes
+        self.sent += 1
         try:
-            with _explained(), raw.cursor() as cursor:
+            with self.cursor() as cursor:
                 cursor.execute(statement.encode(errors="surrogateescape"))
+                return [tuple(map(_as_utf_8, row)) for row in cursor]
         finally:
             raw.encoding = encoding
 
@@ -72,6 +96,10 @@ class Connection:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _as_utf_8(cell: Any) -> Any:
+    return cell.encode("latin-1").decode(errors="surrogateescape") if isinstance(cell, str) else cell
 
 
 @contextmanager

@@ -86,6 +86,28 @@ _NOT_READ_BACK = {"innodb_monitor_enable", "open_files_limit", "sql_mode", "opti
 AT_INITIALIZE = {"innodb_page_size", "lower_case_table_names", "character_set_server", "collation_server"}
 OLDER_REDO = ("innodb_log_file_size", "innodb_log_files_in_group")
 REDO_FILES = ("ib_logfile*", "#innodb_redo/*")
+GONE_MODES = ("NO_AUTO_CREATE_USER", "NO_FIELD_OPTIONS", "NO_KEY_OPTIONS", "NO_TABLE_OPTIONS")  # from MySQL 8.0 on
+_SAME_OPTION = [
+    ("transaction_isolation", "tx_isolation"),
+    ("table_open_cache", "table_cache"),
+    ("innodb_flush_neighbors", "innodb_flush_neighbor_pages"),
+    ("innodb_undo_logs", "innodb_rollback_segments"),
+    ("long_query_time", "log_slow_query_time"),
+    ("slow_query_log", "log_slow_query"),
+]
+
+
+def other_name(engine: Engine, option: str) -> str | None:
+    """This engine's name for an option that it does not know by that one."""
+    return next((name for pair in _SAME_OPTION if option in pair for name in pair if name in engine.options), None)
+
+
+def redo_capacity(engine: Engine, native: Mapping[str, Any]) -> int | None:
+    """The whole size of the redo log, where the settings give one."""
+    if "innodb_redo_log_capacity" in native:
+        return sizes.parse(native["innodb_redo_log_capacity"])
+    files = sizes.parse(native.get("innodb_log_files_in_group", 1 if engine.since((999,), (10, 5)) else 2))
+    return files * sizes.parse(native["innodb_log_file_size"]) if "innodb_log_file_size" in native else None
 
 
 def lacks(engine: Engine, need: str) -> str | None:
@@ -169,17 +191,20 @@ def differs(name: str, asked: Any, variables: Mapping[str, str]) -> bool:
 
 
 def checkpoint_limits(engine: Engine, variables: Mapping[str, str]) -> dict[str, float]:
-    """The ages of the oldest dirty page at which MySQL 5.5 flushes in a hurry. Later engines report them.
+    """The ages of the oldest dirty page at which InnoDB flushes in a hurry, for a server that does not report them.
 
-    The arithmetic is that of log_calc_max_ages() in storage/innobase/log/log0log.c.
+    The arithmetic is that of log_calc_max_ages() in storage/innobase/log. For MySQL 8 the shares are those that
+    8.0.21 and 8.4 report.
     """
-    if not lacks(engine, "innodb_metrics"):
-        return {}
-    capacity = (int(variables["innodb_log_file_size"]) - 2048) * int(variables["innodb_log_files_in_group"])
-    reserve = (4 * (10 + int(variables["innodb_thread_concurrency"])) + 8) * 16384
-    margin = capacity - capacity // 10 - reserve
-    margin -= margin // 10
-    return {"async_limit_bytes": margin - margin // 8, "sync_limit_bytes": margin - margin // 16}
+    capacity = redo_capacity(engine, variables) or 0
+    if "innodb_redo_log_capacity" in variables:
+        margin = 0.886 * capacity
+    elif engine.since((8, 0), (999,)):
+        margin = 0.855 * capacity
+    else:
+        reserve = (4 * (10 + int(variables.get("innodb_thread_concurrency", 0))) + 8) * 16384
+        margin = 0.9 * (0.9 * capacity - reserve)
+    return {"async_limit_bytes": round(margin * 7 / 8), "sync_limit_bytes": round(margin * 15 / 16)}
 
 
 def normal(value: Any) -> float | str:

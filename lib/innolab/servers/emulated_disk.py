@@ -68,8 +68,11 @@ class Device:
     def __init__(self, disk: Disk, folder: Path) -> None:
         self._file, self._datadir = folder / "device", folder / "data"
         self._shared = np.memmap(self._file, np.int64, "w+", shape=len(_FIELDS))
-        self._shared[1:5] = 1e9 / disk.iops, 1e12 / 2**20 / disk.mb_per_s, 1e6 * disk.latency_ms, 1e6 * disk.fsync_ms
         self._before: dict[str, float] = {}
+        self.run_at(disk)
+
+    def run_at(self, disk: Disk) -> None:
+        self._shared[1:5] = 1e9 / disk.iops, 1e12 / 2**20 / disk.mb_per_s, 1e6 * disk.latency_ms, 1e6 * disk.fsync_ms
 
     def attached(self, placement: Placement) -> Placement:
         where = (("INNOLAB_DISK", str(self._file)), ("INNOLAB_DISK_FOLDER", str(self._datadir)))

@@ -3,8 +3,10 @@
 import json
 import shutil
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +16,10 @@ from innolab.servers import dialect, sandbox, workspace
 from innolab.servers.connection import Connection, SqlError
 from innolab.servers.engines import Engine
 from innolab.servers.sandbox import Sandbox
-from innolab.workloads.datasets import Dataset, fingerprint
+from innolab.workloads import sqltext
+from innolab.workloads.datasets import Change, Dataset, fingerprint
 
-_INVENTORY = "inventory.json"
+_INVENTORY, _CHANGES = "inventory.json", "changes.json"
 _FOR_LOADING = {
     "innodb_buffer_pool_size": "512M",
     "innodb_redo_log_capacity": "256M",
@@ -25,7 +28,7 @@ _FOR_LOADING = {
     "innodb_fast_shutdown": 0,  # purge and merge now, not during someone's trial
     "innodb_buffer_pool_dump_at_shutdown": False,
     "log_bin": False,
-    "max_allowed_packet": "256M",
+    "max_allowed_packet": sqltext.LONGEST,
     "performance_schema": False,
 }
 
@@ -56,17 +59,41 @@ def snapshot(engine: Engine, data: Dataset | None, settings: Mapping[str, Any]) 
     return _cached(name, lambda target: _build(engine, data, fixed, target))
 
 
-def load(session: Connection, data: Dataset) -> None:
+def changes(engine: Engine, data: Dataset, settings: Mapping[str, Any]) -> list[Change]:
+    """What had to be changed for the data to load."""
+    path = snapshot(engine, data, settings) / _CHANGES
+    return [Change(*row) for row in json.loads(path.read_text())] if path.exists() else []
+
+
+def load(session: Connection, data: Dataset, first_part: int = 0) -> list[Change]:
+    changed: list[Change] = []
     with progress.task(f"Loading {data.name}") as show:
-        for number, part in enumerate(data.parts, 1):
+        for number, part in enumerate(data.parts[first_part:], first_part + 1):
             show(f"Loading {data.name}: part {number} of {len(data.parts)}")
-            for where, sql in part():
-                try:
-                    session.send(sql)
-                except SqlError as error:
-                    raise LabError(f"{where}: {error}") from None
+            for step in part():
+                changed += [replace(step, written="")] if isinstance(step, Change) else _send(session, *step, data)
             session.rows("SET NAMES utf8mb4")  # a part's own character set ends with it
     session.rows("COMMIT")
+    session.rows("UNLOCK TABLES")
+    analyze(session)
+    for (what, action, why), count in Counter((one.what, one.action, one.why) for one in changed).items():
+        progress.note(f"Loading, {action}{f' {count} times' * (count > 1)}: {what} ({why}).")
+    return changed
+
+
+def _send(session: Connection, where: str, sql: str, data: Dataset) -> Iterator[Change]:
+    while sql:
+        try:
+            session.send(sql)
+            return
+        except SqlError as error:
+            if not (repaired := data.repair and data.repair(where, sql, error)):
+                raise LabError(f"{where}: {error}") from None
+            change, sql = repaired
+            yield change
+
+
+def analyze(session: Connection) -> None:
     for table in tables(session):
         session.rows(f"ANALYZE TABLE {table}")
 
@@ -100,11 +127,13 @@ def _inventory(target: Path) -> dict[str, int]:
 
 
 def _build(engine: Engine, data: Dataset, fixed: Mapping[str, Any], target: Path) -> None:
-    with restored(engine, None, {**_FOR_LOADING, **fixed}) as server:
+    changed = changes(engine, data.base, fixed) if data.base else []
+    with restored(engine, data.base, {**_FOR_LOADING, **fixed}) as server:
         server.wait_until_ready()
         with server.connect() as session:
-            load(session, data)
+            changed += load(session, data, len(data.base.parts) if data.base else 0)
         _keep(server, target)
+    target.with_name(_CHANGES).write_text(json.dumps(list(map(astuple, changed))))
 
 
 def _initialize(engine: Engine, fixed: Mapping[str, Any], target: Path) -> None:

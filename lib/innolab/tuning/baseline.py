@@ -32,6 +32,11 @@ class Baseline:
         """The keywords with which Study.measure runs the arms that `arm` makes."""
         return {**self._options, "settings": self._settings_for, "strict": False, "read_back": self._reader}
 
+    @property
+    def variables(self) -> Mapping[str, str]:
+        """As the running server shows them."""
+        return self._variables
+
     def arm(self, wanted: Mapping[str, Any] | str) -> dict[str, Any]:
         """An arm with a factor for each wanted setting. `wanted` can also be the `changes` of an earlier arm.
 

@@ -11,7 +11,7 @@ from random import Random
 
 from innolab.errors import LabError
 from innolab.workloads import sqltext
-from innolab.workloads.datasets import Dataset, Part
+from innolab.workloads.datasets import Change, Dataset, Part
 from innolab.workloads.script import Script
 
 _ALLOWED = re.compile(
@@ -50,21 +50,24 @@ def check(where: str, sql: str, other_schemas: Collection[str]) -> None:
 def check_scripts(scripts: Iterable[Script], other_schemas: Collection[str]) -> None:
     for script in scripts:
         try:
-            rendered = list(script.render(Random(0)))
+            rendered = script.render(Random(0))
         except (ArithmeticError, ValueError) as error:
             raise LabError(f"{script.source}: {error}.") from None
+        for draw in script.draws():
+            check(f"{script.source}, line {draw.line}", draw.query, other_schemas)
         for statement, sql in rendered:
             for text in (sql, *statement.variants()):
                 check(f"{script.source}, line {statement.line}", text, other_schemas)
 
 
 def checked(data: Dataset, other_schemas: Collection[str]) -> Dataset:
-    """The same data set, which checks each statement before handing it over."""
+    """The same data set, which checks each statement as it was written, before handing it over."""
 
-    def guarded(part: Part) -> Iterator[tuple[str, str]]:
-        for where, sql in part():
+    def guarded(part: Part) -> Iterator[tuple[str, str] | Change]:
+        for step in part():
+            where, sql = (step.where, step.written) if isinstance(step, Change) else step
             check(where, sql, other_schemas)
-            yield where, sql
+            yield step
 
     return replace(data, parts=[partial(guarded, part) for part in data.parts])
 

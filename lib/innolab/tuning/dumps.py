@@ -1,50 +1,108 @@
 """A user's SQL files as a data set, which reaches the server as the bytes that the mysql client would send."""
 
-import codecs
+import copy
+import functools
 import hashlib
 import re
 from collections.abc import Iterator
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
+from innolab import paths
 from innolab.errors import LabError
+from innolab.tuning import restoring
+from innolab.tuning.streams import Stream
 from innolab.workloads import sqltext
-from innolab.workloads.datasets import Dataset, Part, fingerprint
+from innolab.workloads.datasets import Change, Dataset, fingerprint
 
-_VERSION = 2  # raise it whenever the same file would give other rows
-_UTF_16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-_COMPRESSED = (b"\x1f\x8b", b"PK\x03\x04", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")  # gzip, zip, bzip2, xz, zstd
+_VERSION = 3  # raise it whenever the same file would give other rows
+_KEPT_IN_MEMORY = 16 << 20
 _SETS_CHARSET = re.compile(r"(/\*!\d*\s*)?SET\b.*\b(NAMES|CHAR(ACTER)?\s*SET|character_set_client)\b", re.I | re.S)
+_USE = re.compile(rf"\n(?:USE|use) +({restoring.NAME}) *;")
+_HEADING = re.compile(r"^-- (?:Host: .*)?\s*Database ?: `?([^`\s]+)", re.MULTILINE)
 
 
-def sql_data(*files: str | Path) -> Dataset:
-    """The schema and data that SQL files create, such as a dump of one database."""
-    contents = {str(file): _read(Path(file).expanduser()) for file in files}
-    parts: list[Part] = [partial(list, list(_statements(data, file))) for file, data in contents.items()]
-    key = fingerprint("sql", _VERSION, *(hashlib.sha256(data).hexdigest() for data in contents.values()))
-    return Dataset("sql", key, 2 * sum(map(len, contents.values())), {}, parts)
+@dataclass(frozen=True)
+class _Survey:
+    """What a first pass over a file shows."""
+
+    digest: str
+    size: int
+    databases: tuple[str, ...]  # that it names with USE
+    heading: str  # the database that its opening comments name
+    binary: bool
+    unfinished: bool
 
 
-def _read(path: Path) -> bytes:
+@dataclass(frozen=True)
+class _File:
+    stream: Stream
+    stamp: tuple[int, int]
+    survey: _Survey
+    database: str
+
+    def __call__(self) -> Iterator[tuple[str, str] | Change]:
+        """A byte that is not UTF-8 travels as a surrogate escape, which Connection.send() turns back into that byte."""
+        stream, survey = self.stream, self.survey
+        if stream.content is None and _stamp(stream.path) != self.stamp:
+            raise LabError(f"{stream.name} has changed since it was named. Run the cell that names it again.")
+        if survey.unfinished:
+            yield Change(stream.name, "the line `Dump completed`", "missing", "the dump may have been cut off")
+        # The client takes a NUL only with --binary-mode, and only that mode keeps CRLF.
+        blocks = (block if survey.binary else block.replace("\r\n", "\n") for block in stream.blocks("Loading"))
+        adapter = restoring.Adapter(self.database, survey.heading, survey.databases)
+        for line, sql in sqltext.statements(blocks, stream.name):
+            yield from adapter.steps(where := f"{stream.name}, line {line}", sql)
+            if stream.recoded and _SETS_CHARSET.match(sql):  # UTF-16 is sent as UTF-8, whatever it was dumped in
+                yield where, "SET character_set_client = utf8mb4"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker on another host gets the file's bytes, since it may not have the file."""
+        stream = copy.copy(self.stream)
+        stream.content = stream.path.read_bytes() if stream.content is None else stream.content
+        return _File, (stream, self.stamp, self.survey, self.database)
+
+
+def sql_data(*files: str | Path, database: str = "") -> Dataset:
+    """The schema and data that SQL files create, such as a dump. Of several databases, `database` chooses one."""
+    parts = [_opened(str(file)) for file in files]
+    named = list(dict.fromkeys(name for part in parts for name in part.survey.databases))
+    chosen = restoring.choose(named, database, ", ".join(part.stream.name for part in parts if part.survey.databases))
+    key = fingerprint("sql", _VERSION, chosen, *(part.survey.digest for part in parts))
+    size = 2 * sum(part.survey.size for part in parts)
+    return Dataset("sql", key, size, {}, [replace(part, database=chosen) for part in parts], restoring.repair)
+
+
+def _opened(name: str) -> _File:
+    path = paths.locate(name)
     try:
-        data = path.read_bytes()
+        stamp = _stamp(path)
+        content = path.read_bytes() if stamp[0] <= _KEPT_IN_MEMORY else None
     except OSError as error:
-        raise LabError(f"Cannot read {path}: {error.strerror}.") from None
-    if data.startswith(_COMPRESSED):
-        raise LabError(f"{path} is compressed. Unpack it first.")
-    return data
+        raise LabError(f"Cannot read {name}: {error.strerror}.") from None
+    stream = Stream(path.absolute(), name, content)
+    return _File(stream, stamp, _survey_once(stream.path, name, stamp) if content is None else _survey(stream), "")
 
 
-def _statements(data: bytes, file: str) -> Iterator[tuple[str, str]]:
-    """A byte that is not UTF-8 travels as a surrogate escape, which Connection.send() turns back into that byte."""
-    recoded = data.startswith(_UTF_16)
-    try:
-        text = data.decode("utf-16") if recoded else data.removeprefix(codecs.BOM_UTF8).decode(errors="surrogateescape")
-    except UnicodeDecodeError as error:
-        raise LabError(f"{file} begins as UTF-16, but is damaged at byte {error.start}.") from None
-    if "\0" not in text:  # the client takes a NUL only with --binary-mode, and only that mode keeps CRLF
-        text = text.replace("\r\n", "\n")
-    for line, sql in sqltext.statements(text, file):
-        yield f"{file}, line {line}", sql
-        if recoded and _SETS_CHARSET.match(sql):  # UTF-16 is sent as UTF-8, whatever the dump was written in
-            yield f"{file}, line {line}", "SET character_set_client = utf8mb4"
+def _stamp(path: Path) -> tuple[int, int]:
+    return path.stat().st_size, path.stat().st_mtime_ns
+
+
+@functools.cache
+def _survey_once(path: Path, name: str, stamp: tuple[int, int]) -> _Survey:
+    return _survey(Stream(path, name))
+
+
+def _survey(stream: Stream) -> _Survey:
+    digest, size, binary, head, tail = hashlib.sha256(), 0, False, "", ""
+    databases: dict[str, None] = {}
+    for block in stream.blocks("Reading"):
+        digest.update(block.encode(errors="surrogateescape"))
+        size, binary, head = size + len(block), binary or "\0" in block, head or block[:4096]
+        tail = (tail + block[-200:])[-200:]
+        databases |= dict.fromkeys(map(restoring.unquoted, _USE.findall("\n" + block)))
+    digest.update(bytes([stream.recoded]))
+    heading = found[1] if (found := _HEADING.search(head)) else ""
+    unfinished = bool(re.search(r"^-- (MySQL|MariaDB) dump", head, re.MULTILINE)) and "-- Dump completed" not in tail
+    return _Survey(digest.hexdigest(), size, tuple(databases), heading, binary, unfinished)

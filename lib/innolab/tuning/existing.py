@@ -126,8 +126,7 @@ def existing_server(address: str, set_global: bool = False) -> Baseline:
             variables = dialect.in_force(book.session)
             rows = [("server", *row) for row in _limits(book, at, set_global)]
     except (TrialFailed, SqlError) as error:
-        remedy = "Check the URL, ?ssl=true if the server wants TLS, and the password in MYSQL_PWD or the option file."
-        raise LabError(f"The existing server cannot be used: {error}. {remedy}") from None
+        raise LabError(f"The existing server cannot be used: {error}. {url.REMEDY}") from None
     if not (found := engines.identify(f"{variables['version']} {variables.get('version_comment')}")):
         raise LabError(f"The server calls itself {variables['version']}, which is no MySQL or MariaDB version.")
     server = Existing(at, Engine(*found, options=frozenset(variables)), set_global)

@@ -3,7 +3,7 @@
 import difflib
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from innolab.errors import LabError
 from innolab.host import machine
 from innolab.servers import dialect, engines, snapshots
 from innolab.servers.engines import Engine
-from innolab.tuning import optionfile, vetting
+from innolab.tuning import optionfile, restoring, vetting
 from innolab.tuning.baseline import REPORT_COLUMNS, Baseline
 from innolab.tuning.optionfile import Include, Option
 
@@ -24,7 +24,7 @@ _BUFFERS = {
     "innodb_buffer_pool_size": (0.75, 0.5),
     **dict.fromkeys(("innodb_log_buffer_size", "key_buffer_size", "query_cache_size"), (0.25, 0.05)),
 }
-_IN_USE = ("kept", "redirected", "reduced", "adjusted")
+_IN_USE = ("kept", "redirected", "reduced", "adjusted", "translated")
 
 
 @dataclass
@@ -43,21 +43,60 @@ def read_option_file(source: str | Path, engine: str = "mysql-8.4") -> Baseline:
     """A my.cnf, or its text, as a baseline for sandboxes. One is started, to see that the engine accepts it."""
     resolved = engines.resolve(engine)
     lines = sanitise(source, resolved)
+    if not isinstance(outcome := _start_or_blame(resolved, lines), dict):
+        line, refusal = outcome
+        raise LabError(
+            f"{line}: {resolved.name} refuses this {line.name}. Mend the line, or set `engines` to the version "
+            f"that the file was written for.\n{refusal}"
+        )
+    return _baseline(resolved, lines, outcome)
+
+
+def translated(source: str | Path, engine: str, written_for: str) -> Baseline:
+    """As read_option_file(), for another engine than the file's own. A line that this one refuses is left out."""
+    new, old = engines.resolve(engine), engines.resolve(written_for)
+    lines = sanitise(source, new, old.groups)
+    for line, known in zip(lines, sanitise(source, old, new.groups), strict=True):
+        if line.action == "unknown" and known.action in _IN_USE:
+            line.action = "refused"
+            if name := dialect.other_name(new, line.name):
+                line.name, line.value, line.action, line.why = name, known.value, "translated", f"from {known.name}"
+    _same_redo(lines, settings(sanitise(source, old)), old)
+    while not isinstance(outcome := _start_or_blame(new, lines), dict):
+        line = outcome[0]
+        mode = line.name == "sql_mode" and next((m for m in dialect.GONE_MODES if m in str(line.value).upper()), "")
+        if mode:
+            line.value = dialect.Verbatim(restoring.without_mode(line.value, mode))
+            line.action, line.why = "translated", f"{line.why} without {mode}, which {new.name} lacks".strip()
+        else:
+            line.action, line.why = "refused", f"{new.name} would not start with it"
+    return _baseline(new, lines, outcome)
+
+
+def _same_redo(lines: Sequence[Line], old_settings: Mapping[str, Any], old: Engine) -> None:
+    """Engines size the redo log by different options, and some by the same option with another meaning."""
+    own = [line for line in lines if line.name in ("innodb_redo_log_capacity", *dialect.OLDER_REDO)]
+    if own and (capacity := dialect.redo_capacity(old, old_settings)):
+        for line in own:
+            line.action, line.why = "overridden", "by the redo log's whole size"
+        line.name, line.value, line.action, line.why = "innodb_redo_log_capacity", capacity, "translated", "in all"
+
+
+def _baseline(resolved: Engine, lines: Sequence[Line], variables: Mapping[str, str]) -> Baseline:
     used = [line for line in lines if line.action in _IN_USE]
-    variables = _start_or_blame(resolved, used)
     for line in used:
         if line.action == "kept" and (wrong := dialect.mismatches({line.name: line.value}, variables)):
             line.action, line.why = "adjusted", f"in the running server {wrong[0]}"
-    for action in ("missing", "unknown", "reduced", "dropped"):
+    for action in ("missing", "unknown", "reduced", "dropped", "refused", "translated"):
         if names := [line.name for line in lines if line.action == action]:
             progress.note(f"Option file, {action}: {', '.join(names)}")
     rows = [(f"{one.origin.file.name}:{one.origin.line}", one.name, one.value, one.action, one.why) for one in lines]
     return Baseline(pd.DataFrame(rows, columns=REPORT_COLUMNS), resolved, settings(used), variables, {}, _must_fit)
 
 
-def sanitise(source: str | Path, engine: Engine) -> list[Line]:
+def sanitise(source: str | Path, engine: Engine, more_groups: Collection[str] = ()) -> list[Line]:
     """What becomes of each line that this engine would read."""
-    entries = optionfile.read(source, engine.groups)
+    entries = optionfile.read(source, {*engine.groups, *more_groups})
     if not any(isinstance(entry, Option) for entry in entries):
         lost = [f" Line {e.line} ({e.name}): {e.problem}." for e in entries if isinstance(e, Include) and e.problem]
         name = "The option file" if "\n" in str(source) else source
@@ -159,8 +198,9 @@ def _start(engine: Engine, lines: Sequence[Line]) -> dict[str, str] | LabError:
         return error
 
 
-def _start_or_blame(engine: Engine, lines: Sequence[Line]) -> dict[str, str]:
+def _start_or_blame(engine: Engine, lines: Sequence[Line]) -> dict[str, str] | tuple[Line, LabError]:
     """The server's variables. If it will not start, the line that its log names or, failing that, bisection finds."""
+    lines = [line for line in lines if line.action in _IN_USE]
     if not isinstance(refusal := _start(engine, lines), LabError):
         return refusal
     errors = " ".join(re.findall(r"\[ERROR\].*", str(refusal))).replace("-", "_")
@@ -176,7 +216,4 @@ def _start_or_blame(engine: Engine, lines: Sequence[Line]) -> dict[str, str]:
             else:
                 good = middle
         named = [lines[bad - 1]]
-    raise LabError(
-        f"{named[0]}: {engine.name} refuses this {named[0].name}. Mend the line, or set `engines` to the version "
-        f"that the file was written for.\n{refusal}"
-    )
+    return named[0], refusal

@@ -11,6 +11,7 @@ from innolab.servers.address import Address
 from innolab.tuning import optionfile
 
 _FORM = "mysql://USER@HOST:PORT/SCHEMA"
+REMEDY = "Check the URL, ?ssl=true if the server wants TLS, and the password in MYSQL_PWD or the option file."
 _KEYS = ("unix_socket", "ssl", "ssl_ca", "read_default_file")
 
 

@@ -1,16 +1,20 @@
 """A workload from what a notebook says: a built-in name, script text, a file, or several with weights."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from innolab import textfile
+import yaml
+
+from innolab import paths, textfile
 from innolab.errors import LabError
-from innolab.workloads import script, tpcc
+from innolab.workloads import parser, tpcc
 from innolab.workloads.script import Script
 
 Source = str | Path | Sequence[str | Path] | Mapping[str, float]
 
+LISTING = "workload.yml"
 _SCRIPTS = Path(__file__).with_name("scripts")
 _MIXES = {"tpcc": tpcc.MIX}
 _IN_SYSBENCH = {
@@ -34,9 +38,14 @@ def workload_text(name: str) -> str:
     return textfile.read(_SCRIPTS / f"{name}.sql")
 
 
-def scripts(source: Source, constants: Mapping[str, int]) -> tuple[Script, ...]:
+def weighted(source: Source) -> Mapping[str, float]:
+    """Each script's name, path or text, with its weight."""
     if isinstance(source, str) and source in _MIXES:
         source = {str(_SCRIPTS / source / f"{part}.sql"): weight for part, weight in _MIXES[source].items()}
+    if isinstance(source, str | Path) and str(source) not in built_in() and (listed := _listed(str(source))):
+        source = listed
+    if isinstance(source, str) and ".sql," in source and "\n" not in source:
+        source = [path.strip() for path in source.split(",")]
     if not isinstance(source, Mapping):
         source = dict.fromkeys(map(str, [source] if isinstance(source, str | Path) else source), 1)
     if not source:
@@ -44,11 +53,16 @@ def scripts(source: Source, constants: Mapping[str, int]) -> tuple[Script, ...]:
     for item, weight in source.items():
         if isinstance(weight, bool) or not isinstance(weight, int | float) or not 0 < weight < 1e9:
             raise LabError(f"The weight of {item} must be a number above zero, not {weight!r}.")
+    return source
+
+
+def scripts(source: Source, constants: Mapping[str, int]) -> tuple[Script, ...]:
+    source = weighted(source)
     scale = 1 if all(weight % 1 == 0 for weight in source.values()) else 10**6 / max(source.values())
     found: list[Script] = []
     for number, (item, weight) in enumerate(source.items(), 1):
-        name, where, text = _find(str(item), number)
-        parsed = script.parse(text, name, where, constants, max(1, round(weight * scale)))
+        name, where, text, folder = _find(str(item), number)
+        parsed = parser.parse(text, name, where, constants, max(1, round(weight * scale)), folder)
         found.append(replace(parsed, name=f"{name}_{number}") if any(s.name == name for s in found) else parsed)
     return tuple(found)
 
@@ -65,13 +79,26 @@ def own_measures(completed: Mapping[str, int], seconds: float) -> dict[str, floa
     return tpcc.measures(completed, seconds)
 
 
-def _find(item: str, number: int) -> tuple[str, str, str]:
-    """A script's name, its description in messages, and its text."""
+def _listed(name: str) -> dict[str, float] | None:
+    """The mix in a workload.yml, or in a folder's. Scripts beside the file go first, so the folder can be moved."""
+    path = paths.locate(name)
+    if not name.endswith((".yml", ".yaml")) and not os.path.isfile(path := path / LISTING):
+        return None
+    try:
+        mix = yaml.safe_load(textfile.read(path))["workload"]
+        beside = {item: path.parent / Path(item).name for item in mix}
+        return {str(beside[item]) if beside[item].exists() else item: weight for item, weight in mix.items()}
+    except (yaml.YAMLError, TypeError, KeyError, AttributeError):
+        raise LabError(f"{path} must hold `workload:` and below it a line `  FILE: WEIGHT` for each script.") from None
+
+
+def _find(item: str, number: int) -> tuple[str, str, str, Path]:
+    """A script's name, its description in messages, its text, and the folder of the files that it draws from."""
     if item in built_in() and item not in _MIXES:
-        return item, f"the built-in workload {item}", workload_text(item)
+        return item, f"the built-in workload {item}", workload_text(item), Path()
     if "\n" in item or (not item.lower().endswith(".sql") and (";" in item or " " in item.strip())):
-        return f"script_{number}", f"script {number}", item
-    path = Path(item).expanduser()
+        return f"script_{number}", f"script {number}", item, Path()
+    path = paths.locate(item)
     if not path.exists():
         raise LabError(f"The workload {item!r} is neither a file nor built in ({', '.join(built_in())}).")
-    return path.stem, item, textfile.read(path)
+    return path.stem, item, textfile.read(path), path.parent

@@ -2,14 +2,29 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 _SBTEST_VERSION = 1  # raise it whenever the rows change; a test holds it to their digest
 
-Part = Callable[[], Iterable[tuple[str, str]]]  # gives statements: where each comes from, and its text
+
+@dataclass(frozen=True)
+class Change:
+    """Something in a user's file that did not reach the server as it was written."""
+
+    where: str
+    what: str
+    action: str
+    why: str
+    written: str = field(default="", repr=False)  # the statement
+
+
+Part = Callable[[], Iterable[tuple[str, str] | Change]]  # gives statements: where each comes from, and its text
+# Is given a refused statement's place and text and the server's error. Returns what to send instead, if anything.
+Repair = Callable[[str, str, Any], tuple[Change, str] | None]
 
 
 @dataclass(frozen=True)
@@ -19,13 +34,13 @@ class Dataset:
     size_bytes: int  # an estimate, for the plan
     constants: Mapping[str, int]  # available to scripts as :name
     parts: Sequence[Part] = field(repr=False, compare=False)  # run in order; the unit of progress
+    repair: Repair | None = field(default=None, repr=False, compare=False)
+    base: "Dataset | None" = field(default=None, repr=False, compare=False)  # what its first parts make
 
     def then(self, *sql: str) -> "Dataset":
         """This data set after some more SQL, such as ALTER TABLE."""
         more: Part = partial(list, [(f"the statement {text[:60]!r}", text) for text in sql])
-        return Dataset(
-            self.name, fingerprint(self.fingerprint, sql), self.size_bytes, self.constants, [*self.parts, more]
-        )
+        return replace(self, fingerprint=fingerprint(self.fingerprint, sql), parts=[*self.parts, more])
 
 
 def fingerprint(*things: object) -> str:

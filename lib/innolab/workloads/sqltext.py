@@ -1,41 +1,80 @@
 """Cut SQL text into statements."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from innolab.errors import LabError
 
-# Inside these, a colon or a semicolon means nothing.
-OPAQUE = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`|/\*.*?\*/"""
+STRING = r"""'[^'\\]*+(?:\\.[^'\\]*+)*+'|"[^"\\]*+(?:\\.[^"\\]*+)*+\""""
+OPAQUE = rf"{STRING}|`[^`]*`|/\*.*?\*/"  # inside these, a colon or a semicolon means nothing
+LONGEST = 256 << 20  # of a statement, and the max_allowed_packet of a server that loads data
 
 
-def statements(text: str, source: str) -> Iterator[tuple[int, str]]:
-    """Each statement or backslash command with its line number. DELIMITER works as in the mysql client."""
-    delimiter, position, line, start = ";", 0, 1, 0
+def statements(text: str | Iterable[str], source: str) -> Iterator[tuple[int, str]]:
+    """Each statement or backslash command with its line number. DELIMITER works as in the mysql client.
+
+    The text may come in blocks that end with a line. A `\\gset` ends its statement, and follows it as a command.
+    """
+    blocks = iter([text] if isinstance(text, str) else text)
+    tokens, line, start, size = _tokens(";"), 1, 0, 0
     pieces: list[str] = []
-    while position < len(text):
-        token = re.compile(
-            rf"(?P<command>^[ \t]*(?:\\|delimiter[ \t])[^\n]*)|(?P<comment>(?:--(?=\s|\Z)|#)[^\n]*)"
-            rf"|(?P<end>{re.escape(delimiter)})|{OPAQUE}|(?P<unclosed>['\"`]|/\*)|[\w (),.=]+|.",
-            re.DOTALL | re.MULTILINE | re.IGNORECASE,
-        ).match(text, position)
-        assert token
-        found = token[0]
-        if token.lastgroup == "unclosed":
-            raise LabError(f"{source}, line {line}: {found} is never closed.")
-        if token.lastgroup == "command" and found.lstrip().startswith("\\"):
-            if start:
-                raise LabError(f"{source}, line {start}: this statement needs a {delimiter} at its end.")
-            yield line, found.strip()
-        elif token.lastgroup == "command" and not start and len(found.split()) > 1:
-            delimiter = found.split()[1]
-        elif token.lastgroup == "end":
-            if start:
-                yield start, "".join(pieces).strip()
-            pieces, start = [], 0
-        elif token.lastgroup != "comment" and (start or (found.strip() and not re.match(r"/\*[^!+]", found))):
-            start = start or line
-            pieces.append(found)
-        position, line = token.end(), line + found.count("\n")
+    for block in blocks:
+        position, ahead = 0, 1
+        while token := tokens.match(block, position):
+            found, kind = token[0], token.lastgroup
+            if size + (len(block) - position if kind == "unclosed" else len(found)) > LONGEST:
+                raise LabError(
+                    f"{source}, line {start or line}: this statement is longer than {LONGEST >> 20} MB, which is the "
+                    "limit. Look for a quote that is never closed, or dump with smaller INSERT statements."
+                )
+            if kind == "unclosed":
+                if not (more := list(islice(blocks, ahead))):
+                    raise LabError(f"{source}, line {line}: {found} is never closed. Is the file cut off?")
+                block, position, ahead = "".join([block[position:], *more]), 0, 2 * ahead
+                continue
+            if kind == "command" and start and not found.lstrip().startswith("\\gset"):
+                raise LabError(f"{source}, line {start}: this statement needs a ; at its end.")
+            if kind in ("end", "command"):
+                if start:
+                    yield start, "".join(pieces).strip()
+                pieces, start, size = [], 0, 0
+                if kind == "command":
+                    yield line, found.strip()
+            elif kind == "delimiter" and not start:
+                tokens = _tokens(found.split()[1])
+            elif kind != "comment" and (start or (kind != "remark" and found.strip())):
+                start, size = start or line, size + len(found)
+                pieces.append(found)
+            position, line = token.end(), line + found.count("\n")
     if start:
         yield start, "".join(pieces).strip()
+
+
+def unqualified(sql: str, database: str) -> str:
+    """The statement without the database's name before the names of its tables and routines."""
+    if database not in sql:
+        return sql
+    name = rf"(?:`{re.escape(database.replace('`', '``'))}`|(?<![\w$.@]){re.escape(database)}(?![\w$]))"
+    # If a table or an alias has that name too, it is the database only where a table must follow.
+    ambiguous = any(found[1] for found in re.finditer(rf"{STRING}|({name}(?!\s*\.))", sql, re.DOTALL))
+    before_table = r"\b(?i:FROM|JOIN|INTO|UPDATE|TABLE|VIEW|CALL)[\s(]+"
+    pattern = rf"{STRING}|(?P<lead>{before_table})?(?<!\.)(?P<name>{name}\.)(?=(?P<long>(?:`[^`]+`|[\w$]+)\.)?)"
+
+    def without(found: re.Match[str]) -> str:
+        sure = found["name"] and (found["lead"] or found["long"] or not ambiguous)
+        return (found["lead"] or "") if sure else found[0]
+
+    return re.sub(pattern, without, sql, flags=re.DOTALL)
+
+
+def _tokens(delimiter: str) -> re.Pattern[str]:
+    """A run of plain text and whole strings is one token, so that a long INSERT takes one step and not thousands."""
+    end, stop = re.escape(delimiter), re.escape(delimiter[0])
+    plain = rf"[^'\"`/#\\\n{stop}-]++"
+    return re.compile(
+        rf"(?P<command>^[ \t]*\\[^\n]*|\\gset\b[^\n]*)|(?P<delimiter>^[ \t]*(?i:delimiter)[ \t]+\S[^\n]*)"
+        rf"|(?P<comment>(?:--(?=\s|\Z)|#)[^\n]*|/\*M?!999999\\-.*?\*/)|(?P<end>{end})|/\*(?:!|M!)|/\*\+.*?\*/"
+        rf"|(?P<remark>/\*.*?\*/)|(?:{plain}|{STRING}|`[^`]*`|(?!{end})-(?!-))++|(?P<unclosed>['\"`]|/\*)|.",
+        re.DOTALL | re.MULTILINE,
+    )

@@ -6,6 +6,7 @@
 #include <sys/prctl.h>
 #include <time.h>
 
+#include "fetch.h"
 #include "io.h"
 #include "program.h"
 #include "reply.h"
@@ -20,14 +21,20 @@ static struct connection {
     struct reply reply;
     int64_t started, sent; /* when the transaction began or was due, and when its statement went out */
     int answered;          /* the statements of this attempt that have succeeded */
-    uint8_t *packet;
+    int64_t serial;        /* of its transaction */
+    uint8_t *packet, *kept; /* the second has the reply to a statement with \gset, as far as it fits */
+    size_t received;
 } *connections;
 
 static struct tally {
-    int64_t transactions, queries, errors, retries, max_ns, total_ns, slowest_ns;
+    int64_t transactions, queries, errors, retries, max_ns, slowest_ns;
     int slowest_script, slowest_statement;
-    int64_t buckets[BUCKETS], by_code[CODES];
+    int64_t by_code[CODES];
 } tally;
+
+static struct script_tally {
+    int64_t transactions, failed, errors, total_ns, buckets[BUCKETS];
+} *by_script;
 
 /* What completed in each step of the slice. The arrays grow, because a statement can outlast the slice. */
 static struct {
@@ -40,7 +47,7 @@ static struct program program;
 static struct timers timers;
 static int batch, count, idle_count, *idle;
 static bool retried[CODES];
-static int64_t *by_script, *failed, start, deadline;
+static int64_t start, deadline, serial_step;
 static int64_t gap_ps, think_ns; /* between arrivals, or 0 for a closed loop; and in that, between a user's transactions */
 
 static int64_t now(void) {
@@ -69,6 +76,7 @@ static bool proceed(struct connection *c, int64_t time) {
     size_t size = program_next(&c->cursor, c->packet);
     c->state = size == PAUSE ? PAUSED : RUNNING;
     c->sent = time;
+    c->received = 0;
     if (size == PAUSE) timers_add(&timers, time + c->cursor.pause_ns, (int)(c - connections));
     else if (size) send_packet(c, size);
     return size;
@@ -77,6 +85,7 @@ static bool proceed(struct connection *c, int64_t time) {
 static void begin(struct connection *c, int64_t started, int64_t time) {
     c->started = started;
     c->answered = 0;
+    c->cursor.variables[SERIAL] = c->serial += serial_step;
     program_choose(&c->cursor);
     proceed(c, time);
 }
@@ -100,12 +109,13 @@ static void record(const struct connection *c, int64_t time) {
     ticks.transactions[tick]++;
     ticks.queries[tick] += c->answered;
     int octave = 63 - __builtin_clzll((uint64_t)latency | 32); /* 32 buckets to each doubling */
-    tally.buckets[octave * 32 + (latency >> (octave - 5) & 31)]++;
+    struct script_tally *own = by_script + c->cursor.script;
+    own->buckets[octave * 32 + (latency >> (octave - 5) & 31)]++;
+    own->transactions++;
+    own->total_ns += latency;
     tally.transactions++;
     tally.queries += c->answered;
-    tally.total_ns += latency;
     if (latency > tally.max_ns) tally.max_ns = latency;
-    by_script[c->cursor.script]++;
 }
 
 static void end(struct connection *c, int64_t time) {
@@ -130,19 +140,27 @@ static void prepare_next(struct connection *c) {
     else send_packet(c, command_packet(c->packet, COM_STMT_PREPARE, program.to_prepare[c->cursor.step]));
 }
 
-static void on_error(struct connection *c) {
-    int code = c->reply.error_code;
+static void on_error(struct connection *c, int code) {
     if (c->state != RUNNING) die("the server refused %s with error %d", c->state == PREPARING ? "to prepare a statement" : "ROLLBACK", code);
     tally.errors++;
     tally.by_code[code]++;
     c->state = retried[code] ? RETRYING : ABANDONING;
-    if (c->state == ABANDONING) failed[c->cursor.script]++;
+    by_script[c->cursor.script].errors++;
+    by_script[c->cursor.script].failed += c->state == ABANDONING;
     send_packet(c, command_packet(c->packet, COM_QUERY, (struct text){8, "ROLLBACK"}));
+}
+
+static void keep(struct connection *c, const uint8_t *data, size_t size) {
+    if (!c->kept) c->kept = allocate(FETCH_REPLY_SIZE, 1);
+    if (c->received + size <= FETCH_REPLY_SIZE) memcpy(c->kept + c->received, data, size);
+    c->received += size;
 }
 
 static void deliver(int index, const uint8_t *data, size_t size) {
     struct connection *c = connections + index;
     enum reply_result result = c->state < PREPARING ? REPLY_GARBAGE : reply_feed(&c->reply, data, size);
+    bool fetching = c->cursor.fetches && c->state == RUNNING;
+    if (fetching) keep(c, data, size);
     if (result == REPLY_MORE) return;
     if (result == REPLY_GARBAGE) die("the server sent something that is no reply to the statement");
     int64_t time = now();
@@ -152,8 +170,9 @@ static void deliver(int index, const uint8_t *data, size_t size) {
         tally.slowest_statement = c->answered;
     }
     c->sent = time;
-    if (result == REPLY_ERROR) {
-        on_error(c);
+    int error = result == REPLY_ERROR ? c->reply.error_code : fetching ? program_fetch(&c->cursor, c->kept, c->received) : 0;
+    if (error || result == REPLY_ERROR) {
+        on_error(c, error);
         return;
     }
     if (c->state == PREPARING) {
@@ -165,6 +184,7 @@ static void deliver(int index, const uint8_t *data, size_t size) {
     if (c->state == RETRYING) {
         c->answered = 0;
         tally.retries++;
+        c->cursor.variables[SERIAL] = c->serial;
         program_retry(&c->cursor);
         c->state = RUNNING;
     }
@@ -179,16 +199,30 @@ static void print_counts(const char *name, const int64_t *counts, int size) {
     putchar('}');
 }
 
+/* Each script that ran, whose tally is then cleared for the next slice. */
+static void print_scripts(void) {
+    const char *comma = "";
+    fputs(",\"scripts\":{", stdout);
+    for (struct script_tally *own = by_script; own < by_script + program.scripts; own++) {
+        if (!own->transactions && !own->errors) continue;
+        printf("%s\"%d\":{\"failed\":%" PRId64 ",\"errors\":%" PRId64 ",\"total_ns\":%" PRId64, comma,
+               (int)(own - by_script), own->failed, own->errors, own->total_ns);
+        print_counts("buckets", own->buckets, BUCKETS);
+        putchar('}');
+        memset(own, 0, sizeof *own);
+        comma = ",";
+    }
+    putchar('}');
+}
+
 static void report(int64_t elapsed, int64_t backlog) {
     printf("done {\"elapsed_ns\":%" PRId64 ",\"transactions\":%" PRId64 ",\"queries\":%" PRId64 ",\"retries\":%" PRId64
-           ",\"backlog\":%" PRId64 ",\"max_ns\":%" PRId64 ",\"total_ns\":%" PRId64,
-           elapsed, tally.transactions, tally.queries, tally.retries, backlog, tally.max_ns, tally.total_ns);
+           ",\"backlog\":%" PRId64 ",\"max_ns\":%" PRId64,
+           elapsed, tally.transactions, tally.queries, tally.retries, backlog, tally.max_ns);
     printf(",\"slowest_ns\":%" PRId64 ",\"slowest_script\":%d,\"slowest_statement\":%d", tally.slowest_ns,
            tally.slowest_script, tally.slowest_statement);
-    print_counts("buckets", tally.buckets, BUCKETS);
     print_counts("errors", tally.by_code, tally.errors ? CODES : 0);
-    print_counts("scripts", by_script, program.scripts);
-    print_counts("failed", failed, program.scripts);
+    print_scripts();
     print_counts("tick_transactions", ticks.transactions, ticks.room);
     print_counts("tick_queries", ticks.queries, ticks.room);
     puts("}");
@@ -196,8 +230,6 @@ static void report(int64_t elapsed, int64_t backlog) {
 
 static void run_slice(int64_t length) {
     memset(&tally, 0, tally.errors ? sizeof tally : offsetof(struct tally, by_code));
-    memset(by_script, 0, (size_t)program.scripts * sizeof *by_script);
-    memset(failed, 0, (size_t)program.scripts * sizeof *failed);
     ticks.room = 0;
     start = now();
     int64_t time = start, arrived = 0;
@@ -239,6 +271,7 @@ int main(void) {
     gap_ps = read_number();
     think_ns = read_number();
     ticks.step_ns = read_number();
+    serial_step = read_number();
     for (int64_t codes = read_number(); codes--;) retried[(uint16_t)read_number()] = true;
     /* Do not preempt the server for each reply: let replies pile up and handle them together, at half the cost.
      * A fixed rate has appointments to keep, so it stays as it is. */
@@ -250,13 +283,15 @@ int main(void) {
     idle = allocate((size_t)count, sizeof *idle);
     timers.heap = allocate((size_t)count, sizeof *timers.heap);
     by_script = allocate((size_t)program.scripts, sizeof *by_script);
-    failed = allocate((size_t)program.scripts, sizeof *failed);
     for (int i = 0; i < count; i++) {
         struct cursor *cursor = &connections[i].cursor;
         fds[i] = (int)read_number();
         cursor->random = (uint64_t)read_number();
         cursor->variables = allocate((size_t)program.variables, sizeof *cursor->variables);
-        cursor->variables[0] = read_number(); /* :client_id */
+        cursor->variables[CLIENT_ID] = read_number();
+        connections[i].serial = read_number() - serial_step;
+        cursor->literals = allocate((size_t)program.variables, sizeof *cursor->literals);
+        cursor->fetched = allocate((size_t)program.variables, sizeof *cursor->fetched);
         cursor->statement_ids = allocate((size_t)program.prepared, sizeof *cursor->statement_ids);
         cursor->bound = allocate((size_t)program.prepared, sizeof *cursor->bound);
         connections[i].packet = allocate(program.longest_packet, 1);

@@ -2,10 +2,12 @@
 
 #include <math.h>
 
+#include "fetch.h"
+
 /* The numbering matches native.py. */
 enum { CONSTANT, VARIABLE, ADD, SUBTRACT, MULTIPLY, DIVIDE, MODULO, BIT_OR, RANDOM, ZIPFIAN };
-enum { LITERAL, INTEGER, STRING };
-enum { SET, QUERY, EXECUTE, SLEEP };
+enum { LITERAL, INTEGER, STRING, VALUE };
+enum { SET, QUERY, EXECUTE, SLEEP, DRAW };
 
 struct expression { int operation; int64_t value; struct expression *left, *right; };
 
@@ -18,10 +20,14 @@ struct step {
     struct expression *expression;
     int parts;
     struct part *part;
+    int targets, *target; /* the variables that DRAW, or a QUERY with \gset, assigns */
+    size_t rows;
+    struct text *cell; /* DRAW's literals, row by row */
 };
 
 static struct script { int64_t weight; int steps; struct step *step; } *scripts;
 static int64_t total_weight;
+static size_t *longest_literal; /* of each variable */
 
 static uint64_t next_random(uint64_t *state) { /* Vigna's splitmix64 */
     uint64_t z = *state += 0x9e3779b97f4a7c15;
@@ -65,7 +71,7 @@ static int64_t evaluate(const struct expression *e, struct cursor *cursor) {
 
 static struct text read_text(void) {
     struct text text = {.size = (size_t)read_number()};
-    text.bytes = allocate(text.size, 1);
+    text.bytes = allocate(text.size + 1, 1);
     if (getchar() != ' ' || fread(text.bytes, 1, text.size, stdin) != text.size) die("the program ended early");
     return text;
 }
@@ -81,6 +87,26 @@ static struct expression *read_expression(void) {
     return e;
 }
 
+static void read_targets(struct step *step) {
+    step->targets = (int)read_number();
+    step->target = allocate((size_t)step->targets, sizeof *step->target);
+    for (int i = 0; i < step->targets; i++) {
+        step->target[i] = (int)read_number();
+        longest_literal[step->target[i]] = step->kind == DRAW ? 0 : FETCH_LITERAL_SIZE;
+    }
+}
+
+static void read_rows(struct step *step) {
+    step->rows = (size_t)read_number();
+    size_t cells = step->rows * (size_t)step->targets;
+    step->cell = allocate(cells, sizeof *step->cell);
+    for (size_t i = 0; i < cells; i++) {
+        size_t *longest = longest_literal + step->target[i % (size_t)step->targets];
+        step->cell[i] = read_text();
+        if (step->cell[i].size > *longest) *longest = step->cell[i].size;
+    }
+}
+
 /* Returns a bound on the size of the step's packet. */
 static size_t read_step(struct step *step) {
     size_t size = 32;
@@ -90,6 +116,11 @@ static size_t read_step(struct step *step) {
         step->expression = read_expression();
         return size;
     }
+    if (step->kind == DRAW) {
+        read_targets(step);
+        read_rows(step);
+        return size;
+    }
     step->statement = read_number();
     step->parts = (int)read_number();
     step->part = allocate((size_t)step->parts, sizeof *step->part);
@@ -97,14 +128,16 @@ static size_t read_step(struct step *step) {
         part->kind = (int)read_number();
         part->variable = (int)read_number();
         part->text = read_text();
-        size += part->text.size + 24;
+        size += 24 + (part->kind == VALUE ? longest_literal[part->variable] : part->text.size);
     }
+    read_targets(step);
     return size;
 }
 
 struct program program_read(void) {
     struct program program = {.longest_packet = 32};
     program.variables = (int)read_number();
+    longest_literal = allocate((size_t)program.variables, sizeof *longest_literal);
     program.prepared = (int)read_number();
     program.to_prepare = allocate((size_t)program.prepared, sizeof *program.to_prepare);
     for (int i = 0; i < program.prepared; i++) {
@@ -163,8 +196,9 @@ static uint8_t *put_string(uint8_t *at, struct text template, uint64_t seed) {
 static uint8_t *put_query(uint8_t *at, const struct step *step, const struct cursor *cursor) {
     *at++ = COM_QUERY;
     for (const struct part *part = step->part; part < step->part + step->parts; part++) {
-        if (part->kind == LITERAL) {
-            at = (uint8_t *)memcpy(at, part->text.bytes, part->text.size) + part->text.size;
+        if (part->kind == LITERAL || part->kind == VALUE) {
+            struct text text = part->kind == VALUE ? cursor->literals[part->variable] : part->text;
+            at = (uint8_t *)memcpy(at, text.bytes, text.size) + text.size;
         } else if (part->kind == INTEGER) {
             at = put_decimal(at, cursor->variables[part->variable]);
         } else {
@@ -207,10 +241,33 @@ size_t command_packet(uint8_t *packet, uint8_t command, struct text text) {
     return with_header(packet, packet + 5 + text.size);
 }
 
+static void assign(struct cursor *cursor, int variable, struct text literal) {
+    cursor->literals[variable] = literal;
+    cursor->variables[variable] = strtoll(literal.bytes + (literal.bytes[0] == '\''), NULL, 10);
+}
+
+static void draw(const struct step *step, struct cursor *cursor) {
+    const struct text *row = step->cell + next_random(&cursor->random) % step->rows * (size_t)step->targets;
+    for (int i = 0; i < step->targets; i++) assign(cursor, step->target[i], row[i]);
+}
+
+int program_fetch(struct cursor *cursor, const uint8_t *reply, size_t size) {
+    const struct step *step = scripts[cursor->script].step + cursor->step - 1;
+    struct row row;
+    int error = fetch_row(&row, reply, size, step->targets);
+    for (int i = 0; !error && i < step->targets; i++) {
+        char **memory = cursor->fetched + step->target[i];
+        if (!*memory) *memory = allocate(FETCH_LITERAL_SIZE, 1);
+        assign(cursor, step->target[i], (struct text){fetch_literal(&row, *memory), *memory});
+    }
+    return error;
+}
+
 size_t program_next(struct cursor *cursor, uint8_t *packet) {
     const struct script *script = scripts + cursor->script;
     while (cursor->step < script->steps) {
         const struct step *step = script->step + cursor->step++;
+        cursor->fetches = step->targets;
         if (step->kind == SLEEP) {
             int64_t microseconds = evaluate(step->expression, cursor);
             if (microseconds <= 0) continue;
@@ -218,6 +275,7 @@ size_t program_next(struct cursor *cursor, uint8_t *packet) {
             return PAUSE;
         }
         if (step->kind == SET) cursor->variables[step->variable] = evaluate(step->expression, cursor);
+        else if (step->kind == DRAW) draw(step, cursor);
         else return with_header(packet, step->kind == QUERY ? put_query(packet + 4, step, cursor) : put_execute(packet + 4, step, cursor));
     }
     return 0;

@@ -1,0 +1,47 @@
+"""Complete the scripts that need a look at the data before they can run."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+
+from innolab.errors import LabError
+from innolab.servers.address import Address
+from innolab.servers.connection import Connection, SqlError
+from innolab.workloads import values
+from innolab.workloads.script import Draw, Script, Step
+
+
+class ScriptFails(LabError):
+    """A script is mistaken, or these settings make it fail."""
+
+
+def bind(scripts: Sequence[Script], address: Address) -> list[Script]:
+    """Give it all the scripts that will run on one server, so that their fresh keys differ."""
+    if not any(script.fresh or any(draw.query for draw in script.draws()) for script in scripts):
+        return list(scripts)
+    from innolab.load.fresh import freshened  # sqlglot is slow to import
+
+    with Connection(address, timeout=3600) as session:
+        session.lift_limits()
+        session.rows(f"SET sql_select_limit = {values.MOST_ROWS + 1}")
+
+        @functools.cache
+        def rows(query: str) -> values.Rows:
+            return tuple(tuple(map(values.literal, row)) for row in session.rows(query))
+
+        def filled(step: Step, script: Script) -> Step:
+            if not isinstance(step, Draw) or not step.query:
+                return step
+            try:
+                found = rows(step.query)
+            except SqlError as error:
+                raise ScriptFails(f"{script.source}, line {step.line}: {error}") from None
+            if not 0 < len(found) <= values.MOST_ROWS or len(found[0]) != len(step.names):
+                raise ScriptFails(
+                    f"{script.source}, line {step.line}: the query must give {len(step.names)} column(s) and from 1 to "
+                    f"{values.MOST_ROWS:,} rows. Take a sample of a larger table with WHERE RAND() < 0.01."
+                )
+            return replace(step, rows=found)
+
+        drawn = [replace(script, steps=tuple(filled(step, script) for step in script.steps)) for script in scripts]
+        return freshened(drawn, session, rows)

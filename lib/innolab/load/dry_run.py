@@ -1,0 +1,52 @@
+"""Run a script on one connection, outside any measurement."""
+
+from collections.abc import Callable
+from random import Random
+from typing import Any
+
+from innolab.errors import LabError, TrialFailed
+from innolab.load import fetching
+from innolab.servers.connection import Connection, SqlError
+from innolab.workloads.script import Script, Statement
+
+Failure = tuple[Statement, SqlError]
+
+
+def once(
+    script: Script,
+    session: Connection,
+    random: Random,
+    serial: int,
+    seen: Callable[[Statement, str, Any], None] = lambda *_: None,
+) -> Failure | None:
+    """`seen` gets each statement that succeeds, with its text and its cursor. An error never quotes drawn values."""
+    last = script.statements()[0]
+
+    def execute(statement: Statement, sql: str) -> list[str]:
+        nonlocal last
+        last = statement
+        with session.cursor() as cursor:
+            cursor.execute(sql)
+            literals = fetching.literals(statement, cursor)
+            seen(statement, sql, cursor)
+        return literals
+
+    failure = None
+    try:
+        script.play(execute, random, serial=serial)
+    except SqlError as error:
+        failure = last, error.discreet() if script.uses_data() else error
+    except TrialFailed as error:
+        raise TrialFailed(f"{error}, in the statement at {script.name}, line {last.line}") from None
+    except (ArithmeticError, ValueError) as error:
+        raise LabError(f"{script.source}: {error}.") from None
+    session.rows("ROLLBACK")
+    return failure
+
+
+def rows_read(session: Connection) -> float:
+    """How many rows this connection has asked its storage engines for. Asking may add a few of its own."""
+    try:
+        return sum(int(value) for _, value in session.rows("SHOW SESSION STATUS LIKE 'Handler_read%'"))
+    except SqlError:  # a limit that is being tried out
+        return float("nan")

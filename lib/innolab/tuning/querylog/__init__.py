@@ -1,0 +1,1 @@
+"""From a server's slow or general log to a workload."""

@@ -1,0 +1,70 @@
+"""A user's large text file, compressed or not, read a block at a time."""
+
+import codecs
+import io
+import lzma
+import time
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, Any
+
+from xopen import xopen
+
+from innolab import progress
+from innolab.errors import LabError
+from innolab.workloads.sqltext import LONGEST
+
+_BLOCK = 1 << 20
+_UTF_16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+
+
+class CutOff(LabError):
+    """A compressed file ends before its data does."""
+
+
+class Stream:
+    def __init__(self, path: Path, name: str, content: bytes | None = None) -> None:
+        """`content` stands in for the file, where that has been read already."""
+        self.path, self.name, self.content, self.recoded = path, name, content, False
+
+    def blocks(self, doing: str, newline: str | None = "", longest: int = LONGEST) -> Iterator[str]:
+        """Each ends with a line. A byte that is not UTF-8 becomes a surrogate escape, and so is not lost."""
+        try:
+            with ExitStack() as stack:
+                raw: Any = stack.enter_context(
+                    self.path.open("rb") if self.content is None else io.BytesIO(self.content)
+                )
+                size, shown, show = raw.seek(0, io.SEEK_END), time.monotonic(), None
+                data = io.BufferedReader(stack.enter_context(self._unpacked(raw)))  # type: ignore[type-var]
+                self.recoded = data.peek(2).startswith(_UTF_16)
+                encoding, errors = ("utf-16", "strict") if self.recoded else ("utf-8-sig", "surrogateescape")
+                text = io.TextIOWrapper(data, encoding, errors, newline)
+                text._CHUNK_SIZE = _BLOCK  # type: ignore[attr-defined]  # noqa: SLF001
+                while block := text.read(_BLOCK):
+                    if len(rest := text.readline(longest)) == longest:
+                        raise LabError(f"{self.name} has a line of over {longest >> 20} MB, which is the limit.")
+                    yield block + rest
+                    if time.monotonic() > shown + 5:
+                        shown, show = time.monotonic(), show or stack.enter_context(progress.task(""))
+                        show(f"{doing} {self.name}: {raw.tell() / size:.0%} of {progress.size(size)}")
+        except UnicodeDecodeError as error:
+            raise LabError(f"{self.name} begins as UTF-16, but is damaged at byte {error.start}.") from None
+        except EOFError:
+            raise CutOff(f"{self.name} is compressed, and cut off before its end. Copy it again.") from None
+        except (OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+            raise LabError(f"Cannot read {self.name}: {getattr(error, 'strerror', None) or error}.") from None
+
+    def _unpacked(self, raw: IO[bytes]) -> IO[bytes]:
+        raw.seek(0)
+        zipped = raw.read(4) == b"PK\x03\x04"
+        raw.seek(0)
+        if not zipped:
+            return xopen(raw, "rb", threads=0)
+        archive = zipfile.ZipFile(raw)
+        members = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")]
+        if len(members) != 1:
+            raise LabError(f"{self.name} holds {len(members)} files. Unpack it, and name those that you mean.")
+        return archive.open(members[0])

@@ -1,0 +1,3 @@
+\draw email, name from SELECT email, name FROM customers
+\fresh
+INSERT INTO customers (email, name) VALUES (:email, :name);

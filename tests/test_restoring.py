@@ -1,0 +1,154 @@
+"""A dump loads as it was made: by any tool, in any wrapping, and on another engine."""
+
+import bz2
+import gzip
+import io
+import lzma
+import zipfile
+from contextlib import suppress
+from itertools import chain, repeat
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import innolab as lab
+from helpers import client, started
+from innolab.servers import engines, snapshots
+from innolab.workloads import sqltext
+
+ORIGINAL = r"""
+CREATE USER app@localhost; CREATE DATABASE shop CHARACTER SET latin1; CREATE DATABASE blog;
+GRANT ALL ON shop.* TO app@localhost; CREATE TABLE blog.posts (id INT); USE shop;
+CREATE TABLE shop (id INT PRIMARY KEY, raw BLOB, name VARCHAR(40) CHARSET utf8mb4, n INT);
+INSERT INTO shop VALUES (1, X'00FF0D0A275C', 'Zoë; -- shop.x', 0), (2, NULL, 'DEFINER=a@b', 0);
+CREATE DEFINER=app@localhost TRIGGER counted BEFORE INSERT ON shop.shop FOR EACH ROW SET NEW.n = 7;
+CREATE DEFINER=app@localhost VIEW names AS SELECT shop.name FROM shop.shop;
+CREATE DEFINER=app@localhost EVENT nightly ON SCHEDULE EVERY 1 DAY STARTS '2037-01-01' DO DELETE FROM shop.shop;
+DELIMITER //
+CREATE DEFINER=app@localhost PROCEDURE total(word CHAR(3))
+BEGIN /* it's */ SELECT COUNT(*), CHARSET(word) FROM shop.shop; END//
+"""
+PHPMYADMIN = """-- phpMyAdmin SQL Dump
+SET SQL_MODE = "NO_AUTO_VALUE_ON_ZERO";
+START TRANSACTION;
+--
+-- Database: `site`
+--
+DELIMITER $$
+CREATE DEFINER=`root`@`%` FUNCTION `twice` (`n` INT) RETURNS INT DETERMINISTIC BEGIN RETURN 2 * n; END$$
+DELIMITER ;
+CREATE TABLE `t` (`id` int(11) NOT NULL) ENGINE=InnoDB;
+INSERT INTO `t` (`id`) VALUES
+(0),
+(21);
+CREATE ALGORITHM=UNDEFINED DEFINER=`root`@`%` SQL SECURITY DEFINER VIEW `v`
+AS SELECT twice(`site`.`t`.`id`) AS `n` FROM `site`.`t` ;
+COMMIT;
+"""
+
+
+@pytest.fixture(scope="module")
+def dumps():
+    options = {
+        "plain": ["shop"],
+        "named": ["--databases", "--add-drop-database", "shop"],
+        "all": ["--all-databases"],
+    }
+    with started("mariadb") as server:
+        client("mariadb", server, "--default-character-set=utf8mb4", input=ORIGINAL.encode())
+        made = {name: client("mariadb-dump", server, "--routines", "--events", *how) for name, how in options.items()}
+        client("mariadb", server, input=made["named"])
+        return made | {"checksum": server.control.rows("CHECKSUM TABLE shop.shop")[0][1]}
+
+
+def data_of(tmp_path, content, name="dump.sql", **options):
+    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return lab.sql_data(tmp_path / name, **options)
+
+
+def changes(engine, data):
+    return {(one.what, one.action) for one in snapshots.changes(engines.resolve(engine), data, {})}
+
+
+@pytest.mark.parametrize(("engine", "form"), [("mariadb", "plain"), ("mariadb", "all"), ("mysql-8.4", "named")])
+def test_a_real_dump_brings_its_rows_trigger_view_and_routine(tmp_path, dumps, engine, form):
+    data = data_of(tmp_path, dumps[form], database="shop" if form == "all" else "")
+    with started(engine, data) as server:
+        rows = server.control.rows
+        assert engine != "mariadb" or rows("CHECKSUM TABLE shop")[0][1] == dumps["checksum"]
+        assert rows("SELECT HEX(raw) FROM shop WHERE id = 1") == [("00FF0D0A275C",)]
+        assert rows("SELECT * FROM names") == [("Zoë; -- shop.x",), ("DEFINER=a@b",)]
+        rows("INSERT INTO shop (id) VALUES (3)")
+        assert rows("SELECT n FROM shop WHERE id = 3") == [(7,)] and rows("CALL total('a')") == [(3, "latin1")]
+        assert not rows("SHOW EVENTS") and not {("shop",), ("blog",)} & set(rows("SHOW DATABASES"))
+    assert {("a DEFINER", "removed"), ("an event", "left out")} <= changes(engine, data)
+
+
+def test_several_databases_are_refused_with_the_way_to_choose(tmp_path, dumps):
+    with pytest.raises(lab.LabError, match="several databases: blog, lab, shop.*-p database"):
+        data_of(tmp_path, dumps["all"])
+    with pytest.raises(lab.LabError, match="has no database shoppe. It has: blog"):
+        data_of(tmp_path, dumps["all"], database="shoppe")
+
+
+def test_phpmyadmin_gtids_and_what_an_older_engine_lacks(tmp_path):
+    more = "SET @@SESSION.SQL_LOG_BIN= 0;\nSET @@GLOBAL.GTID_PURGED=/*!80000 '+'*/ '3e11fa47:1-5';\n"
+    more += "SET sql_mode = 'TIME_TRUNCATE_FRACTIONAL,NO_ZERO_DATE';\n"
+    more += "CREATE TABLE u (a CHAR(1)) COLLATE=utf8mb4_0900_ai_ci;"
+    data = data_of(tmp_path, PHPMYADMIN + more)
+    with lab.sandbox("mysql-5.7", data) as server:
+        assert list(server.sql("SELECT n FROM v").n) == [0, 42] and server.sql("SELECT * FROM u").empty
+    refused = {what for what, action in changes("mysql-5.7", data) if action == "refused"}
+    assert refused == {"the collation utf8mb4_0900_ai_ci", "the SQL mode TIME_TRUNCATE_FRACTIONAL"}
+
+
+def zipped(content):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("site.sql", content)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, bz2.compress, lzma.compress, zipped])
+def test_a_compressed_dump_is_the_same_data(tmp_path, pack):
+    packed, plain = data_of(tmp_path, pack(PHPMYADMIN.encode()), "packed"), data_of(tmp_path, PHPMYADMIN)
+    assert packed.fingerprint == plain.fingerprint
+    with pytest.raises(lab.LabError, match="cut off|Cannot read"):
+        data_of(tmp_path, pack(PHPMYADMIN.encode())[:-30], "half")
+
+
+def test_a_dump_without_its_last_line_is_pointed_out(tmp_path, dumps):
+    steps = data_of(tmp_path, dumps["plain"].partition(b"-- Dump completed")[0]).parts[0]()
+    assert "cut off" in next(steps).why
+
+
+def test_a_statement_past_the_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(sqltext, "LONGEST", 1 << 20)
+    blocks = chain(["SELECT 'never closed\n"], repeat("x" * 1000 + "\n"))
+    with pytest.raises(lab.LabError, match="line 1: this statement is longer than 1 MB"):
+        list(sqltext.statements(blocks, "dump"))
+
+
+@pytest.mark.parametrize(
+    ("sql", "expected"),
+    [
+        ("SELECT `shop`.`a`.`n`, 'shop.a' FROM shop.a", "SELECT `a`.`n`, 'shop.a' FROM a"),
+        ("SELECT shop.id FROM shop.shops shop, workshop.a", "SELECT shop.id FROM shops shop, workshop.a"),
+        ("SELECT shop.shop.id FROM shop.shop", "SELECT shop.id FROM shop"),
+    ],
+)
+def test_the_databases_name_is_taken_out_of_names_only(sql, expected):
+    assert sqltext.unqualified(sql, "shop") == expected
+
+
+PIECES = ["SELECT 1", ";", "\n", "'", "\\", '"', "`", "/*", "/*!5", "*/", "-- ", "-", "#", "delimiter $$\n", "$", " "]
+
+
+@settings(derandomize=True, max_examples=500, deadline=None, database=None)
+@given(st.lists(st.sampled_from(PIECES), max_size=25).map("".join))
+def test_statements_are_the_same_in_blocks_as_whole(text):
+    def outcome(source):
+        with suppress(lab.LabError):
+            return list(sqltext.statements(source, "dump"))
+
+    assert outcome(text.splitlines(keepends=True)) == outcome(text)
