@@ -57,3 +57,4 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if bool(item.get_closest_marker("exercises")) == config.getoption("exercises")]
+    items.sort(key=lambda item: "five_steady_minutes" not in item.name)  # first, so that the others run meanwhile

@@ -90,6 +90,12 @@ def test_serials_differ_among_all_who_share_a_server(study):
     assert len(run.trials) >= 2 and not run.trials.errors.any() and run.failed.empty
 
 
+def test_an_arm_that_completes_nothing_fails_alone_where_that_is_tolerated(study):
+    arms = lab.grid(workload=["SELECT 1;", "INSERT INTO people (id) VALUES (1);"])
+    run = study.measure("load", arms, slice_s=0.1, tolerant=True, **BRIEF)
+    assert run.trials.workload.item() == "SELECT 1;" and "1062" in run.failed.reason.item()
+
+
 def test_an_error_does_not_quote_the_values(study):
     script = "\\draw email from SELECT email FROM people\nINSERT INTO seen (n) VALUES (:email);"
     with pytest.raises(lab.LabError, match="line 2: .*1366") as caught:

@@ -7,6 +7,7 @@ import shutil
 
 import pandas as pd
 import pytest
+from bs4 import BeautifulSoup
 
 import innolab as lab
 from helpers import NOTEBOOKS, ROOT, execute_here, innolab
@@ -46,7 +47,13 @@ def test_replay_gives_the_stored_findings_without_a_server(tmp_path, name):
     assert "data:image/png" in report.read_text() and not re.search(
         r"<(script|link|img)[^>]+(src|href)=\"http", report.read_text()
     )
+    page = BeautifulSoup(report.read_text(), "html.parser")
+    targets = {f"#{element['id']}" for element in page.select("[id]")}
+    assert all(link["href"] in targets or link["href"].startswith("https://") for link in page.select("a[href]"))
+    assert all(len(picture["alt"]) > 15 and "No description" not in picture["alt"] for picture in page.select("img"))
+    assert page.select("details.code") and not page.select("details[open]")
     if name in MEASURING and len(stored := lab.read_run(ROOT / "data/reference" / name).findings):
+        assert any(claim in page.select_one("h1 + #answer").get_text() for claim in stored.claim)
         pd.testing.assert_frame_equal(
             pd.read_csv(report.with_name("findings.csv")), stored, check_dtype=False, rtol=1e-3
         )
@@ -71,6 +78,11 @@ def test_every_figure_replays_from_its_own_cells(tmp_path, figure_id):
     execute_here(notebook, tmp_path, mode="replay", figure=figure_id)
     assert len(pd.read_csv(tmp_path / f"figures/{figure_id}.csv")) > 1
     assert all((tmp_path / f"figures/{figure_id}.{kind}").stat().st_size > 5000 for kind in ("png", "svg"))
+    picture = (tmp_path / f"figures/{figure_id}.svg").read_text()
+    verdicts = pd.read_csv(tmp_path / "findings.csv").query("figure_id == @figure_id").verdict
+    assert articles.citation(figure_id)[:15] in picture and all(
+        v.replace("_", " ").upper() in picture for v in verdicts
+    )
     assert figure_id in set(pd.read_csv(tmp_path / "findings.csv").figure_id)
 
 

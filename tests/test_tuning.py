@@ -1,5 +1,6 @@
 """Knobs, arms, and what the tuning notebook recommends."""
 
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -107,7 +108,8 @@ def test_a_users_own_files_give_a_marked_recommendation_and_a_history_that_lasts
     folder = tmp_path / "run"
     parameters = {name: str(tmp_path / file) for name, file in (("my_cnf", "my.cnf"), ("setup_sql", "schema.sql"))}
     parameters |= {"workload": {str(tmp_path / "read.sql"): 3}, "run_dir": str(folder), "repeats": 5, **SHORT}
-    parameters |= {"knobs": "{innodb_flush_log_at_trx_commit: [2], innodb_stats_method: [guess, nulls_equal]}"}
+    knobs = "{innodb_flush_log_at_trx_commit: [2], innodb_stats_method: [guess, nulls_unequal]}"  # the second is idle
+    parameters |= {"knobs": knobs, "engines": "mysql-5.7", "min_gain": 1}
     run_notebook(**parameters)
 
     recommended = folder / "recommended.cnf"
@@ -116,22 +118,40 @@ def test_a_users_own_files_give_a_marked_recommendation_and_a_history_that_lasts
     assert "WEAKENS DURABILITY" in recommended.read_text() and "95% interval" in recommended.read_text()
     run = lab.read_run(folder)
     assert run.failed.innodb_stats_method.tolist() == ["guess"]
-    assert run.findings.ci_low[0] > 2
+    assert run.findings.ci_low[0] > 2 and run.trials.experiment.str.startswith("prune innodb_stats_method").any()
 
     stored = (folder / "trials.csv").read_text()
-    run_notebook(**parameters)
+    execute_here(notebooks.load("tuning_session"), **parameters)
     assert (folder / "trials.csv").read_text() == stored
 
 
 def test_a_knob_that_does_nothing_is_not_recommended(tmp_path):
     """A sleep sets the pace, so that noise cannot pass for the gain that is asked for."""
     knobs = {"lock_wait_timeout": "100..6400"}
-    run_notebook(
-        run_dir=str(tmp_path), knobs=knobs, workload="DO SLEEP(0.02);", budget_s=1, repeats=2, min_gain=0.2, **SHORT
-    )
-    assert (tmp_path / "recommended.cnf").read_text().startswith("# No change is shown to help.")
+    session(tmp_path, knobs=knobs, workload="DO SLEEP(0.02);", budget_s=1, min_gain=0.2, engines="mysql-5.7")
     assert optionfile.read(tmp_path / "recommended.cnf", ["mysqld"]) == []
     assert lab.read_run(tmp_path).trials.experiment.str.startswith("confirm").sum() == 4
+
+
+def test_proposals_follow_the_counters(study):
+    wrong = "innodb_buffer_pool_size=5M\ngeneral_log=1\ninnodb_thread_concurrency=1\ninnodb_flush_log_at_trx_commit=1"
+    load = {"data": lab.sbtest(8, 10_000), "workload": "point_select", "threads": 4, "warmup_s": 0.1, "seconds": 2.2}
+    tuning = lab.Tuning(
+        study, lab.read_option_file(f"[mysqld]\n{wrong}\n", "mysql-5.7"), load | {"engine": "mysql-5.7"}
+    )
+    proposed = tuning.propose(budget_s=0).set_index("setting")
+    wanted = {"innodb_buffer_pool_size": "128M", "general_log": "OFF", "innodb_thread_concurrency": "0"}
+    assert proposed.value.to_dict() == wanted and "pages from disk" in proposed.why["innodb_buffer_pool_size"]
+    assert not tuning.history().risk.any() and len(tuning.history()) == 2
+
+
+def test_where_no_setting_can_help_it_names_the_script(tmp_path):
+    workload = {"point_select": 1, "SELECT COUNT(*) FROM sbtest1 WHERE pad LIKE '%x%';": 1}
+    session(tmp_path, workload=workload, engines="mysql-5.7", rows=10_000, seconds=2.2)
+    text = (tmp_path / "recommended.cnf").read_text()
+    assert "No setting was found" in text and re.search(
+        r"script_2 takes \d+% of the time.* examines 10,00\d rows", text
+    )
 
 
 def test_a_lucky_try_is_not_recommended(tmp_path):

@@ -1,41 +1,77 @@
 """Write runbooks/scoreboard.md from the reference runs' findings."""
 
+import re
+from collections.abc import Iterator
 from pathlib import Path
 
+import pandas as pd
+
 import innolab as lab
-from innolab.analysis.findings import measured_text
+from innolab.analysis import articles
+from innolab.analysis.findings import measured_text, outcome
 
 ROOT = Path(__file__).parents[1]
 HEAD = """# Scoreboard
 
 Every claim that the studies judge, from the runs in `data/reference/`. `./lab run STUDY` measures a study again, and
 `./lab reproduce FIGURE_ID` one figure. A value is a ratio unless its claim gives a unit, and the brackets hold its 95%
-interval. The value of a `not_testable` claim is what this machine measured, and is no evidence either way.
-[The method](method.md) defines the verdicts. `tools/scoreboard.py` writes this page.
+interval. The value of a claim that is not testable is what this machine measured, and is no evidence either way.
+[The method](method.md#verdicts) defines the verdicts. `tools/scoreboard.py` writes this page.
 """
+PLAIN_REASON = r"The interval from \d+ repeats (lies|includes|reaches) .*?\d\.( |$)"
+
+
+def findings(runs: dict[str, lab.Run]) -> pd.DataFrame:
+    table = pd.concat(run.findings.assign(study=name) for name, run in runs.items()).reset_index(drop=True)
+    text = ["figure_id", "article_value", "match", "answer", "reason"]
+    table[text] = table.reindex(columns=text).astype(object).fillna("")
+    table["outcome"] = list(map(outcome, table.verdict, table.match, table.answer))
+    table["here"] = list(map(measured_text, table.measured, table.ci_low, table.ci_high))
+    return table.assign(caveat=[re.sub(PLAIN_REASON, "", reason) for reason in table.reason])
+
+
+def markdown(table: pd.DataFrame, **columns: str) -> str:
+    rows = [list(columns.values()), ["---"] * len(columns), *table[list(columns)].to_numpy().tolist()]
+    return "".join(f"| {' | '.join(map(str, row))} |\n" for row in rows)
+
+
+def hosts(runs: dict[str, lab.Run]) -> Iterator[dict[str, str]]:
+    for name, run in runs.items():
+        host = next(iter(run.manifest["hosts"].values()))
+        active = sorted(name for name, state in host["mitigations"].items() if state.startswith("Mitigation"))
+        cpus = f"{host['cpus']} {'virtual ' * host['virtual']}CPUs"
+        yield {
+            "study": f"[{name}](../notebooks/{name}.ipynb)",
+            "machine": f"{cpus} ({host['cpu_model']}), {host['memory_gb']} GB",
+            "mitigated": ", ".join(active),
+            "engines": ", ".join(sorted(set(run.trials.version))),
+        }
 
 
 def page() -> str:
-    sections = [HEAD]
-    for folder in sorted((ROOT / "data/reference").iterdir()):
-        run = lab.read_run(folder)
-        if run.findings.empty:
-            continue
-        host = next(iter(run.manifest["hosts"].values()))
-        machine = f"{host['cpus']} {'virtual ' * host['virtual']}CPUs ({host['cpu_model']}), {host['memory_gb']} GB"
-        engines, profile = ", ".join(sorted(set(run.trials.version))), run.manifest["parameters"]["profile"]
-        lines = [
-            f"## [{folder.name}](../notebooks/{folder.name}.ipynb)\n",
-            f"{machine}; {engines}; {profile} profile.\n",
-            "| figure | claim | the article | here | verdict |",
-            "| --- | --- | --- | --- | --- |",
-        ]
-        findings = run.findings.astype({"figure_id": "string", "article_value": "string"})
-        for row in findings.fillna({"figure_id": "", "article_value": ""}).itertuples():
-            here = measured_text(row.measured, row.ci_low, row.ci_high)
-            lines.append(f"| {row.figure_id} | {row.claim} | {row.article_value} | {here} | `{row.verdict}` |")
-        sections.append("\n".join(lines) + "\n")
-    return "\n".join(sections)
+    runs = {folder.name: lab.read_run(folder) for folder in sorted((ROOT / "data/reference").iterdir())}
+    runs = {name: run for name, run in runs.items() if run.manifest.get("hosts") and len(run.findings)}
+    found, figures = findings(runs), pd.DataFrame(articles.figures().values())
+    of_articles = figures[["figure_id"]].merge(found)
+    counts = of_articles.groupby("outcome").figure_id.agg(claims="size", figures="nunique").reset_index()
+    shown = {"claim": "claim", "here": "here", "outcome": "verdict", "caveat": "caveat"}
+    sections = [HEAD, f"## The articles' {len(figures)} figures\n"]
+    sections += ["A figure can have several claims, and then counts under the verdict of each.\n"]
+    sections += [markdown(counts, outcome="verdict", claims="claims", figures="figures")]
+    for _, own in figures.groupby("article", sort=False):
+        rows = of_articles[of_articles.figure_id.isin(own.figure_id)]
+        picture = "[" + rows.figure_id + "](../data/reference/" + rows.study + "/figures/" + rows.figure_id + ".png)"
+        sections += [f"### {articles.citation(own.figure_id.iloc[0])}\n"]
+        sections += [markdown(rows.assign(picture=picture), picture="figure", article_value="the article", **shown)]
+    sections += ["## The lab's own claims\n"]
+    for name, rows in found[found.figure_id == ""].groupby("study"):
+        sections += [f"### {name}\n", markdown(rows, **shown)]
+    sections += [
+        "## The machines\n",
+        "The runs come from more than one machine, so compare values only within a study.\n",
+    ]
+    columns = {"study": "study", "machine": "machine", "mitigated": "mitigations in force", "engines": "engines"}
+    return "\n".join([*sections, markdown(pd.DataFrame(hosts(runs)), **columns)])
 
 
 if __name__ == "__main__":

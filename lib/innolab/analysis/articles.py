@@ -7,9 +7,18 @@ from innolab import paths
 from innolab.errors import LabError
 
 
+def _table(name: str, key: str) -> dict[str, dict[str, str]]:
+    with (paths.home() / f"data/articles/{name}.csv").open(encoding="utf-8", newline="") as file:
+        return {row[key]: row for row in csv.DictReader(file)}
+
+
 def figures() -> dict[str, dict[str, str]]:
-    with (paths.home() / "data/articles/figures.csv").open(encoding="utf-8", newline="") as file:
-        return {row["figure_id"]: row for row in csv.DictReader(file)}
+    return _table("figures", "figure_id")
+
+
+def citation(figure_id: str) -> str:
+    article = _table("articles", "article")[figure(figure_id)["article"]]
+    return ", ".join(filter(None, (article["author"], f"“{article['title']}”", article["year"])))
 
 
 def figure(figure_id: str) -> dict[str, str]:

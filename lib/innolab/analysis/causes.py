@@ -30,9 +30,12 @@ class _Sign:
     lasting: bool = False  # it must show in half of the samples inside the stall, and not only once near it
 
 
-def idle_threads(counters: pd.DataFrame) -> float:
-    """Those that count as running on an idle server: the sampler's own and, in MySQL 8, the event scheduler."""
-    return min(2, counters["threads_running"].min())
+def at_work(counters: pd.DataFrame) -> pd.Series:
+    """The threads that are in a statement.
+
+    Without a process list it is those running, less the sampler's own and, in MySQL 8, the event scheduler.
+    """
+    return counters["threads_at_work"].fillna(counters["threads_running"] - min(2, counters["threads_running"].min()))
 
 
 def causes(
@@ -60,7 +63,7 @@ def causes(
 
 def _signs(counters: pd.DataFrame, disk_mb_per_s: float | None, io_capacity: float) -> Iterator[_Sign]:
     """In order of precedence. Whoever waits for the disk keeps row locks, so others waiting for those says little."""
-    active = (counters["threads_running"] - idle_threads(counters)).clip(lower=1)
+    active = at_work(counters).clip(lower=1)
     tables, rows = counters["table_lock_waiters"], counters["row_lock_waiters"]
     for_rows = "Up to {:.0f} threads waited for row locks."
     yield _Sign(TABLES, tables >= active / 2, tables, "Up to {:.0f} threads waited for a table's lock.", lasting=True)

@@ -153,6 +153,18 @@ def measured_text(measured: float, low: float, high: float) -> str:
     )
 
 
+def outcome(verdict: str, match: str, answer: str) -> str:
+    """A finding in a few words."""
+    return answer or verdict.replace("_", " ") + (f" in {match}" if match else "")
+
+
+def in_a_sentence(finding: Finding, article: float | None) -> str:
+    here = measured_text(finding.measured, finding.ci_low, finding.ci_high)
+    values = [f"Here: {here}."] * bool(here) + ([] if article is None else [f"The article's: {article:.3g}."])
+    said = outcome(finding.verdict, finding.match, finding.answer).upper()
+    return " ".join([f"{said}: {finding.claim}.", *values])
+
+
 def for_display(rows: Sequence[Finding]) -> pd.DataFrame:
     measured = [measured_text(row.measured, row.ci_low, row.ci_high) for row in rows]
     shown = table(rows).assign(measured=measured).set_axis([row.figure_id for row in rows])

@@ -13,6 +13,7 @@ from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 from innolab.analysis import style
 from innolab.analysis.comparisons import has_columns
 from innolab.analysis.intervals import t_interval
+from innolab.analysis.pictures import Picture
 
 
 def plot_curves(
@@ -81,7 +82,7 @@ def sketch(title: str, rows: Mapping[str, Sequence[str]]) -> None:
                 ax.annotate("", (x - 0.43, y), (x - 0.57, y), arrowprops={"arrowstyle": "->", "color": "0.2"})
     ax.set(xlim=(-0.5, width - 0.5), ylim=(len(rows) - 0.6, -0.6), title=title)
     ax.axis("off")
-    plt.show()
+    Picture().publish()
 
 
 def plot_flame(stacks: pd.DataFrame, highlight: str = "", ax: Axes | None = None) -> Axes:

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from innolab.analysis.causes import UNNAMED, causes, idle_threads
+from innolab.analysis.causes import UNNAMED, at_work, causes
 from innolab.analysis.rates import rates
 from innolab.results.run import Run
 
@@ -64,12 +64,12 @@ def _in_counters(counters: pd.DataFrame) -> pd.DataFrame:
     steps = counters.assign(duration_s=counters["t_s"].diff(), tps=counters["questions_per_s"]).dropna(subset="tps")
     level, usual_s = _level(steps, _WATCHED_AROUND_S), steps["duration_s"].median()
     found = _dips(steps, level.where(level >= _WATCHED_LEAST_LEVEL), _WATCHED_BELOW, _WATCHED_LEAST_LOST_S)
-    running = counters.set_index("t_s")["threads_running"].dropna()
+    running = at_work(counters).set_axis(counters["t_s"]).dropna()
     waited, quiet = [], []
     for stall in found.itertuples():
         inside = running[(running.index > stall.start_s + 0.01) & (running.index < stall.end_s - 0.01)]
         before = running[(running.index <= stall.start_s + 0.01)].tail(_WATCHED_AROUND_S).median()
-        busy = inside >= max(before, idle_threads(counters) + 1)
+        busy = inside >= max(before, 1)
         unanswered = stall.stall_s > 2.5 * usual_s * (len(inside) + 1)  # the server kept even the sampler waiting
         quiet.append(bool(len(inside) and busy.mean() < 0.5 and not unanswered))
         waited.append(bool(len(inside) or unanswered or running.empty))

@@ -1,15 +1,10 @@
 """One look for every notebook."""
 
-import textwrap
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
-import matplotlib.pyplot as plt
 import pandas as pd
 import seaborn as sns
-
-from innolab.results import folder as store
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY = (
@@ -44,21 +39,3 @@ def apply() -> None:
     text = {"axes.titlesize": 11, "figure.titlesize": 12, "legend.fontsize": 9, "legend.title_fontsize": 9}
     sns.set_theme(style="whitegrid", palette=_CYCLE, font_scale=0.9, rc={**layout, **text, "grid.color": "0.92"})
     pd.set_option("display.max_colwidth", 400, "display.precision", 3, "display.max_rows", 40)
-
-
-def finish_figure(caption: str, target: Path | None, data: pd.DataFrame | None) -> None:
-    """With `data`, the figure is also saved as SVG, beside its numbers."""
-    figure = plt.gcf()
-    if caption:
-        lines = textwrap.fill(caption, int(figure.get_figwidth() * 16))
-        figure.text(0.01, -0.01, lines, va="top", fontsize=8, color=GREY)
-    if target:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        for kind in ("png",) if data is None else ("png", "svg"):
-            with store.replacing(target.with_name(f"{target.name}.{kind}")) as scratch:
-                figure.savefig(scratch, format=kind, bbox_inches="tight")
-        if data is not None:
-            store.write_table(target.parent, target.name, data)
-    if "inline" in plt.get_backend():
-        plt.show()
-    plt.close(figure)

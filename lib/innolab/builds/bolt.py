@@ -11,6 +11,7 @@ from typing import Any
 
 from innolab import locks, paths, processes, progress
 from innolab.errors import LabError
+from innolab.load import binding
 from innolab.load.drivers import DRIVERS
 from innolab.load.interface import Job
 from innolab.probes import perf
@@ -79,7 +80,8 @@ class Bolt:
     def _train(self, engine: Engine, samples: Path, events: tuple[str, ...]) -> None:
         with snapshots.restored(engine, self.data, self.settings, connections=_THREADS) as server:
             server.wait_until_ready()
-            job = Job(server.address("socket"), catalog.scripts(self.workload, self.data.constants), _THREADS)
+            scripts = binding.bind(catalog.scripts(self.workload, self.data.constants), server.address("socket"))
+            job = Job(server.address("socket"), tuple(scripts), _THREADS)
             assert server.pid
             driver = DRIVERS["pymysql" if binaries.missing("driver") else "native"](job)
             with closing(driver), perf.recording(server.pid, samples, events):

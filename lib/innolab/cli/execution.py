@@ -6,6 +6,7 @@ import re
 import shutil
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,6 +21,9 @@ from innolab import paths, progress
 from innolab.cli import report
 from innolab.errors import LabError
 from innolab.experiment.surroundings import OUTPUT
+
+_LOGGED_EVERY_S = 60  # where the output is no terminal, progress gets a line only after so long a silence
+_last_line = [0.0]
 
 
 def execute(notebook: nbformat.NotebookNode, values: Mapping[str, Any], output: Path) -> Path:
@@ -109,5 +113,6 @@ def _show(event: Mapping[str, str]) -> None:
             end="",
             flush=True,
         )
-    elif text := event.get("note") or event.get("status"):
-        print(text, flush=True)
+    elif "note" in event or (event.get("status") and time.monotonic() > _last_line[0] + _LOGGED_EVERY_S):
+        _last_line[0] = time.monotonic()
+        print(event.get("note") or event["status"], flush=True)

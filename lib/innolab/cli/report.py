@@ -1,12 +1,11 @@
 """An executed notebook, as it is kept in the run folder."""
 
-import re
 from pathlib import Path
 
 import nbformat
-from nbconvert import HTMLExporter
 
 from innolab import progress
+from innolab.cli.page import page
 from innolab.results import folder as store
 
 
@@ -21,13 +20,7 @@ def keep(notebook: nbformat.NotebookNode, folder: Path) -> Path:
 def write(notebook: nbformat.NotebookNode, folder: Path) -> None:
     """Until this is done, a finished run counts as one to resume."""
     keep(notebook, folder)
-    title = notebook.cells[0].source.partition("\n")[0].lstrip("# ")
-    page, _ = HTMLExporter(exclude_input_prompt=True, exclude_output_prompt=True).from_notebook_node(
-        notebook, {"metadata": {"name": title}}
-    )
-    head, body = page.split("</head>", 1)
-    head = re.sub(r"<script\b.*?</script>", "", head, flags=re.DOTALL)  # they load from the internet, and go unused
-    _write(folder / "report.html", f"{head}</head>{body}")
+    _write(folder / "report.html", page(notebook, folder))
     if (folder / "manifest.json").exists() and (manifest := store.read_manifest(folder)).pop("report_due", False):
         store.write_manifest(folder, manifest)
 

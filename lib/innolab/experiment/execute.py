@@ -56,8 +56,7 @@ def run_group(group: Group, pulse: Callable[[], None]) -> list[Result]:
     except (TrialFailed, WontStart, binding.ScriptFails) as error:
         if not isinstance(error, TrialFailed) and not group.tolerant:
             raise
-        row = {"status": "failed", "reason": " ".join(str(error).split())}
-        results = [Result(trial, {"trials": pd.DataFrame([row])}, None) for trial in group.trials]
+        results = [_failed(trial, error) for trial in group.trials]
     except OSError as error:
         raise LabError(
             f"The sandbox could not be set up: {error.strerror or error}. Finished trials are kept. Check the room "
@@ -156,7 +155,7 @@ def _measure(group: Group, servers: list[Instance], stack: ExitStack, pulse: Cal
         except StopIteration as end:
             extras[arm] |= end.value or {}
             arm.recording.columns.update(extras[arm].pop("trials", {}))
-    return [_result(trial, arm, taken, extras[arm]) for trial, arm in zip(group.trials, arms, strict=True)]
+    return [_result(trial, arm, taken, extras[arm], group) for trial, arm in zip(group.trials, arms, strict=True)]
 
 
 def _bound(trials: list[Trial], server: Instance) -> dict[int, Setup]:
@@ -181,7 +180,9 @@ def _warm_up(arms: list[Recorder], group: Group, order: random.Random) -> None:
             arm.run(0.05, "warmup")  # a cold server's latency would make the slices needlessly long
 
 
-def _result(trial: Trial, arm: Recorder, taken: Mapping[str, float], extras: dict[str, pd.DataFrame]) -> Result:
+def _result(
+    trial: Trial, arm: Recorder, taken: Mapping[str, float], extras: dict[str, pd.DataFrame], group: Group
+) -> Result:
     server, columns = arm.server, arm.recording.columns
     if clash := [name for name in columns if name in trial.arm and name not in schema.OPTIONS]:
         raise LabError(f"A probe's column {clash[0]} would overwrite the factor of that name. Rename one of them.")
@@ -191,7 +192,16 @@ def _result(trial: Trial, arm: Recorder, taken: Mapping[str, float], extras: dic
         server.disk.confirm(server.control)
     columns |= {"status": "ok", "version": server.engine.name, "series": server.engine.series, **taken}
     columns |= arm.load.read_back(server.variables) if arm.load.read_back else {}
-    return Result(trial, recording.tables(arm.recording, trial.setup) | extras, server.facts())
+    try:
+        return Result(trial, recording.tables(arm.recording, trial.setup) | extras, server.facts())
+    except TrialFailed as error:  # it ran to its end and completed nothing, which did the other arms no harm
+        if not group.tolerant:
+            raise
+        return _failed(trial, error)
+
+
+def _failed(trial: Trial, error: Exception) -> Result:
+    return Result(trial, {"trials": pd.DataFrame([{"status": "failed", "reason": " ".join(str(error).split())}])}, None)
 
 
 def _prepare(server: Instance, setup: Setup, group: Group, stack: ExitStack) -> None:

@@ -144,8 +144,8 @@ class Experiment:
 
 def _remark_on(finished: Finished) -> None:
     rows, repeat = [result.row for result in finished.results], finished.group.repeat
-    if "reason" in rows[0]:
-        progress.note(f"  {len(rows)} failed in repeat {repeat}: {rows[0]['reason']}")
+    if reasons := [row["reason"] for row in rows if "reason" in row]:
+        progress.note(f"  {len(reasons)} failed in repeat {repeat}: {reasons[0]}")
     elif finished.disturbed:
         outcome = (
             "stayed busy, so the last attempt stands" if is_disturbed(finished.group, finished.results) else "was busy"

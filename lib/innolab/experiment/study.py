@@ -11,6 +11,7 @@ import pandas as pd
 from innolab import kernel, paths, progress
 from innolab.analysis import articles, findings, style
 from innolab.analysis.intervals import Estimate
+from innolab.analysis.pictures import Picture
 from innolab.errors import LabError
 from innolab.experiment import parameters as params
 from innolab.experiment import repeats as by_need
@@ -50,6 +51,8 @@ class Study:
         self._name, self._conclusions = name, Conclusions()
         self._shortfalls: dict[Estimate, str] = {}
         self._disks: set[str] = set()
+        self._pictures: dict[str, Picture] = {}
+        self._articles_values: dict[tuple[str, str], float | None] = {}
         self._measurer = None
         self._stored = paths.locate(values["run_dir"]) if values["run_dir"] else paths.reference(name)
         self._apart = around.output
@@ -178,6 +181,9 @@ class Study:
         finding = findings.judge(asked, estimate, smoke=self.parameters.profile == "smoke")
         self._conclusions.add(finding)
         self._store_findings()
+        self._articles_values[figure_id, claim] = article
+        if figure_id in self._pictures:
+            self._publish(figure_id)
         return findings.for_display([finding])
 
     def observe(self, claim: str, holds: bool, why: str = "") -> pd.DataFrame:
@@ -188,15 +194,20 @@ class Study:
         return findings.for_display([finding])
 
     def figure(self, name: str, data: pd.DataFrame, note: str = "") -> None:
-        """Caption the current figure, save it under `name` and show it. `data` holds the plotted numbers."""
+        """Caption the current figure, save it under `name` and show it. `data` holds the plotted numbers.
+
+        An article's figure also cites the article, and carries the verdicts on it, including those that follow.
+        """
         self._watch.check()
         hardware = f"Measured on {self.host['cpus']} CPUs ({self.host['cpu_model']})." if self.host else ""
         smoke = "Smoke profile: not a result." if self.parameters.profile == "smoke" else ""
         named = sorted(set(map(str, data["disk"].dropna())) - {"real"}) if "disk" in data else sorted(self._disks)
         disks = f"The disk is emulated: {'; or '.join(named)}." if self._disks and named else ""
-        target = self._output and self._output / "figures" / name
-        caption = " ".join(filter(None, (hardware, disks, smoke, note)))
-        style.finish_figure(caption, target, data if name == self.parameters.figure else None)
+        remarks = [" ".join(filter(None, (hardware, disks, smoke, note)))]
+        if stated := articles.figures().get(name):
+            remarks.append(f"After {articles.citation(name)}, which states: {stated['article_states']}.")
+        self._pictures[name] = Picture(name, remarks, data if name == self.parameters.figure else None)
+        self._publish(name)
 
     def save(self, name: str, text: str | pd.DataFrame) -> None:
         """Keep a text file, or a table as CSV, beside the findings."""
@@ -221,6 +232,11 @@ class Study:
     @property
     def _output(self) -> Path | None:
         return self._measurer.journal.folder if self._measurer else self._apart
+
+    def _publish(self, name: str) -> None:
+        own = [row for row in self._conclusions.rows if row.figure_id == name]
+        verdicts = [findings.in_a_sentence(row, self._articles_values[name, row.claim]) for row in own]
+        self._pictures[name].publish(self._output and self._output / "figures", verdicts)
 
     def _withdraw(self, sources: Sequence[str]) -> None:
         if count := self._conclusions.withdraw(sources):

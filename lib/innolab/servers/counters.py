@@ -54,7 +54,8 @@ def waiting(at_work: Mapping[int, tuple[str, int, str]]) -> dict[str, float]:
     """What the threads wait for."""
     states = [state for state, _, _ in at_work.values()]
     patterns = {"table_lock_waiters": TABLE_LOCK, "threads_committing": _COMMITTING}
-    return {metric: sum(bool(re.match(pattern, state)) for state in states) for metric, pattern in patterns.items()}
+    found = {metric: sum(bool(re.match(pattern, state)) for state in states) for metric, pattern in patterns.items()}
+    return {"threads_at_work": len(states), **found}
 
 
 def open_transactions(server: Instance) -> int | None:

@@ -74,6 +74,12 @@ def sql_data(*files: str | Path, database: str = "") -> Dataset:
     return Dataset("sql", key, size, {}, [replace(part, database=chosen) for part in parts], restoring.repair)
 
 
+def database_of(data: Dataset) -> str:
+    """The name that the data had where it was dumped, if the files say."""
+    files = [part for part in data.parts if isinstance(part, _File)]
+    return next((name for file in files if (name := file.database or file.survey.heading)), "")
+
+
 def _opened(name: str) -> _File:
     path = paths.locate(name)
     try:

@@ -19,7 +19,7 @@ from innolab.servers.connection import Connection, SqlError
 from innolab.servers.sandbox import Sandbox
 from innolab.tuning import optionfile, rehearsal, restoring, sanitise
 from innolab.tuning.baseline import Baseline
-from innolab.tuning.dumps import sql_data
+from innolab.tuning.dumps import database_of, sql_data
 from innolab.tuning.querylog.patterns import without_values
 from innolab.tuning.rehearsal import Rehearsal
 from innolab.workloads import catalog
@@ -57,7 +57,7 @@ class OwnDatabase:
         if not self.engines:
             return
         self._data = sql_data(*self.setup_sql, database=self.database)
-        self._change = sql_data(*self.change_sql) if self.change_sql else None
+        self._change = sql_data(*self.change_sql, database=database_of(self._data)) if self.change_sql else None
         self._scripts = catalog.scripts(self.workload, {})
         self._my_cnf = paths.locate(self.my_cnf) if self.my_cnf and "\n" not in self.my_cnf else self.my_cnf
         groups = engines.resolve(next(iter(self.engines.values()))).groups

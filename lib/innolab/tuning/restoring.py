@@ -11,7 +11,7 @@ from innolab.workloads.datasets import Change
 NAME = r"`(?:[^`]|``)+`|[\w$]+"
 SYSTEM = ("mysql", "sys", "information_schema", "performance_schema")
 
-_ROWS = re.compile(r"(INSERT|REPLACE)\s+(IGNORE\s+)?(INTO\s+)?(`[^`]+`|[\w$]+)(?=[\s(])(?!\s*\.)[^'\"]*?VALUES", re.I)
+_ROWS = re.compile(r"(INSERT|REPLACE)\s+(IGNORE\s+)?+(INTO\s+)?+(`[^`]+`|[\w$]+)(?=[\s(])(?!\s*\.)[^'\"]*?VALUES", re.I)
 _VERSIONED = re.compile(r"/\*M?!\d*|\*/")
 _OF_DATABASE = re.compile(
     rf"(USE|(?:CREATE|ALTER)\s+(?:DATABASE|SCHEMA)(?:\s+IF\s+NOT\s+EXISTS)?|DROP\s+(?:DATABASE|SCHEMA)\s+IF\s+EXISTS)"
