@@ -23,7 +23,6 @@ dependencies:
   - py-rattler=0.26
   - pyyaml=6.0
   - scipy=1.18
-  - sqlglot=30
   - typer=0.27
   - xopen=2.1
   # the tuning session's search, and sweeps across hosts
@@ -38,4 +37,5 @@ dependencies:
   - pip
   - pip:
       - import-linter==2.18.*
+      - sqlglot==30.*
       - -e .

@@ -128,6 +128,17 @@ def test_mitigations_are_compared_across_boots(tmp_path):
         compare(str(ROOT / "data/reference/mitigations"))
 
 
+def test_without_sysbench_the_python_client_is_the_heavy_one(tmp_path):
+    shutil.copytree(ROOT / "data/reference/socket_vs_tcp", tmp_path / "run")
+    pd.read_csv(tmp_path / "run/trials.csv").query("driver != 'sysbench'").to_csv(
+        tmp_path / "run/trials.csv", index=False
+    )
+    notebook = notebooks.load("socket_vs_tcp")
+    notebooks.only_for(notebook, "500k-client-cost")
+    (finding,) = execute_here(notebook, mode="replay", run_dir=str(tmp_path / "run"))["study"].finish().itertuples()
+    assert finding.verdict == "reproduced" and "pymysql stand in" in finding.why
+
+
 def test_given_the_cores_the_same_code_gives_a_verdict(tmp_path):
     shutil.copytree(ROOT / "data/reference/scalability", tmp_path / "run")
     pd.read_csv(tmp_path / "run/cpu_sets.csv").eval("cores = cores * 16").to_csv(
@@ -157,7 +168,9 @@ def test_no_cell_overwrites_a_parameter(name):
 
 
 def test_the_scoreboard_matches_the_reference_findings():
-    assert (ROOT / "runbooks/scoreboard.md").read_text() == runpy.run_path(ROOT / "tools/scoreboard.py")["page"]()
+    tool = runpy.run_path(ROOT / "tools/scoreboard.py")
+    assert (ROOT / "runbooks/scoreboard.md").read_text() == tool["page"]()
+    assert (ROOT / "README.md").read_text() == tool["readme"]()
 
 
 def test_the_api_page_lists_the_public_names():

@@ -1,5 +1,6 @@
-"""Write runbooks/scoreboard.md from the reference runs' findings."""
+"""Write runbooks/scoreboard.md, and the README's headline figures, from the reference runs' findings."""
 
+import functools
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,6 +19,33 @@ Every claim that the studies judge, from the runs in `data/reference/`. `./lab r
 interval. The value of a claim that is not testable is what this machine measured, and is no evidence either way.
 [The method](method.md#verdicts) defines the verdicts. `tools/scoreboard.py` writes this page.
 """
+# study, how its claim begins, and the README's sentence
+HEADLINES = [
+    ("socket_vs_tcp", "A socket gives", "A Unix socket gives **{}** times the QPS of TCP."),
+    (
+        "trx_list_contention",
+        "At 4096",
+        "At 4,096 connections Percona's descriptors keep **{}** times the share "
+        "of their throughput that MySQL 5.5 keeps.",
+    ),
+    (
+        "flushing_tuning",
+        "The tuned server has no",
+        "Under TPC-C on an emulated disk, five times the `innodb_io_capacity` lifts MySQL 5.5's worst "
+        "second from almost nothing to **{}** percent of its mean.",
+    ),
+    (
+        "code_layout",
+        "The optimized server gives",
+        "Rearranging the server's machine code with LLVM BOLT gives **{}** times the QPS.",
+    ),
+    ("mitigations", "Mitigating both", "With both per-process Spectre mitigations on, **{}** of the QPS is left."),
+    (
+        "tuning_session",
+        "The best try",
+        "Given no hints, a tuning session lifts a server with the defaults to **{}** times its throughput.",
+    ),
+]
 PLAIN_REASON = r"The interval from \d+ repeats (lies|includes|reaches) .*?\d\.( |$)"
 
 
@@ -48,9 +76,24 @@ def hosts(runs: dict[str, lab.Run]) -> Iterator[dict[str, str]]:
         }
 
 
-def page() -> str:
+@functools.cache
+def judged() -> dict[str, lab.Run]:
     runs = {folder.name: lab.read_run(folder) for folder in sorted((ROOT / "data/reference").iterdir())}
-    runs = {name: run for name, run in runs.items() if run.manifest.get("hosts") and len(run.findings)}
+    return {name: run for name, run in runs.items() if run.manifest.get("hosts") and len(run.findings)}
+
+
+def readme() -> str:
+    found = findings(judged())
+    lines = [
+        f"- {sentence.format(found.here[(found.study == study) & found.claim.str.startswith(claim)].item())}\n"
+        for study, claim, sentence in HEADLINES
+    ]
+    text = (ROOT / "README.md").read_text(encoding="utf-8")
+    return re.sub(r"(?<=intervals\.\n\n)(- .*\n)+", "".join(lines), text, count=1)
+
+
+def page() -> str:
+    runs = judged()
     found, figures = findings(runs), pd.DataFrame(articles.figures().values())
     of_articles = figures[["figure_id"]].merge(found)
     counts = of_articles.groupby("outcome").figure_id.agg(claims="size", figures="nunique").reset_index()
@@ -76,3 +119,4 @@ def page() -> str:
 
 if __name__ == "__main__":
     (ROOT / "runbooks/scoreboard.md").write_text(page(), encoding="utf-8")
+    (ROOT / "README.md").write_text(readme(), encoding="utf-8")

@@ -11,6 +11,7 @@ from innolab.host import machine
 from innolab.servers import dialect
 
 _MB = 2**20
+_MANY_ROWS = 50
 _REDO_FOR_S, _MOST_REDO = 120, 4096 * _MB
 
 
@@ -101,10 +102,12 @@ def beyond_settings(trial: pd.Series, scripts: pd.DataFrame, counters: pd.DataFr
     advice = []
     if len(spent) > 1 and spent.max() > 0.4 * spent.sum():
         top = scripts.loc[spent.idxmax()]
+        cure = f"It examines {top.rows_examined:,.0f} rows each time; the what_if notebook can try an index for it."
+        if not top.rows_examined > _MANY_ROWS:
+            cure = "It examines few rows, so no index will help. Run it less often or, if it writes, commit in batches."
         advice.append(
             f"The script {top.script} takes {spent.max() / spent.sum():.0%} of the time in "
-            f"{top.transactions / scripts.transactions.sum():.0%} of the transactions, and examines "
-            f"{top.rows_examined:,.0f} rows in each. The what_if notebook can try an index or another change for it."
+            f"{top.transactions / scripts.transactions.sum():.0%} of the transactions. {cure}"
         )
     if counters.row_lock_ms_per_s.mean() / 1000 > 0.2 * trial.threads:
         advice.append(
