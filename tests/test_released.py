@@ -100,5 +100,6 @@ def test_a_tuning_session_that_it_left_open_comes_back(release):
     assert lab.read_run(folder).manifest["finished"] and pd.read_csv(folder / "trials.csv").equals(before)
 
     execute_here(notebook(ROOT, "tuning_session"), profile="smoke", run_dir=str(folder))
-    tries = before[before.experiment.str.startswith("try")]
-    assert set(tries.trial_id) <= set(lab.read_run(folder).trials.trial_id)
+    tries, run = before[before.experiment.str.startswith("try")], lab.read_run(folder)
+    assert set(tries.trial_id) <= set(run.superseded.trial_id)  # today's notebook has another example as its baseline
+    assert run.manifest["finished"] and len(run.trials)

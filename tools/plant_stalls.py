@@ -11,7 +11,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from itertools import islice
 from pathlib import Path
 
 import innolab as lab
@@ -32,6 +31,7 @@ DATA = lab.sbtest(1, 6000).then(
     "INSERT INTO accounts SELECT id, 'someone@example.com', 0 FROM sbtest1 WHERE id <= 1000",
     "CREATE TABLE archive (id INT PRIMARY KEY, seen INT, body VARBINARY(7000))",
     "INSERT INTO archive SELECT id, 0, REPEAT('x', 7000) FROM sbtest1",
+    "UPDATE archive SET body = REPEAT('w', 7000) WHERE id <= 2000",  # or the undo log's file grows during a stall
 )
 VISIT = (
     "\\set id random(1, 1000)\nUPDATE accounts SET visits = visits + 1, email = 'secret@example.com' WHERE id = :id;"
@@ -97,7 +97,7 @@ def plant(engine: str, out: Path, *grants: str) -> dict[str, tuple[float, float]
         server.wait_until_ready()
         assert server.disk
         server.disk.switch_on(server.control)
-        server.control.rows("SELECT MAX(seen), MAX(visits) FROM accounts JOIN archive USING (id) WHERE id <= 20")
+        server.control.rows("SELECT MAX(seen), MAX(visits) FROM accounts JOIN archive USING (id) WHERE id <= 300")
         server.control.rows("CHECKSUM TABLE accounts")
         load = stack.enter_context(ExitStack())
         load.enter_context(users(server, VISIT))
@@ -125,7 +125,7 @@ def plant(engine: str, out: Path, *grants: str) -> dict[str, tuple[float, float]
             batch = (f"UPDATE archive SET body = REPEAT('{n % 10}', 7000) WHERE id <= 10" for n in range(1000))
             while (now := counters.sample(server))["modified_age_bytes"] < 0.96 * now["async_limit_bytes"]:
                 server.control.rows(next(batch))
-            with_a_disk(server, SLOW, list(islice(batch, 20)))
+            with_a_disk(server, SLOW, ["UPDATE archive SET body = REPEAT('y', 7000) WHERE id <= 300"])
         load.close()
         load.enter_context(users(server, BROWSE))
         with episode("no free pages"):

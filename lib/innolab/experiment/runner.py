@@ -71,6 +71,8 @@ class Experiment:
             outdated[self.name] = "its plan"
         elif was is not None and was != asked:
             outdated[self.name] = ", ".join(part for part in sorted(was | asked) if was.get(part) != asked.get(part))
+        if self.family and self.name in outdated and not stored.get("family"):  # an earlier release had no families
+            outdated |= {name: outdated[self.name] for name in self._plans() if name.split()[0] == self.name.split()[0]}
         return outdated
 
     def _waits_for_the_real_disk(self) -> bool:

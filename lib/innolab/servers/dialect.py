@@ -198,7 +198,7 @@ def checkpoint_limits(engine: Engine, variables: Mapping[str, str]) -> dict[str,
     """
     capacity = redo_capacity(engine, variables) or 0
     if "innodb_redo_log_capacity" in variables:
-        margin = 0.886 * capacity
+        margin = 0.8877 * capacity - 186_000
     elif engine.since((8, 0), (999,)):
         margin = 0.855 * capacity
     else:
