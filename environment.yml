@@ -37,5 +37,6 @@ dependencies:
   - pip
   - pip:
       - import-linter==2.18.*
+      - playwright==1.*
       - sqlglot==30.*
       - -e .

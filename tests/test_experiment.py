@@ -7,8 +7,7 @@ import pandas as pd
 import pytest
 
 import innolab as lab
-from helpers import BRIEF, SMALL, require
-from innolab.builds import bolt
+from helpers import BRIEF, require
 from innolab.experiment import plan, setup, support
 from innolab.host import machine
 from innolab.results import folder
@@ -96,20 +95,6 @@ def test_speculation_controls_are_confirmed_or_refused(study):
 def test_a_preload_that_did_not_load_is_an_error(study):
     with pytest.raises(lab.LabError, match="did not load"):
         study.measure("load", [{}], preload="/nowhere/libnothing.so", **BRIEF)
-
-
-def test_bolt_builds_another_binary_that_serves_load(study):
-    require(bolt.missing())
-
-    def inspect(server):
-        yield
-        with open(f"/proc/{server.pid}/exe", "rb") as binary:
-            return {"trials": {"bolted": b".note.bolt_info" in binary.read()}}
-
-    build = lab.Bolt("point_select", SMALL, seconds=2)
-    options = BRIEF | {"build": lambda arm: build if arm["build"] == "bolt" else None, "probes": [inspect]}
-    trials = study.measure("race", lab.grid(build=["stock", "bolt"]), **options).trials
-    assert trials.set_index("build").bolted.to_dict() == {"stock": False, "bolt": True} and trials.errors.sum() == 0
 
 
 def test_an_edit_with_a_mistake_supersedes_nothing(study):

@@ -2,7 +2,6 @@ import json
 import os
 import re
 import runpy
-import shlex
 import shutil
 
 import pandas as pd
@@ -17,11 +16,7 @@ from innolab.experiment.parameters import assigned_names
 from innolab.experiment.staleness import _names_set
 
 MEASURING = [name for name in NOTEBOOKS if name not in ("compare_runs", "diagnose")]
-EXERCISES = [
-    pytest.param(name, shlex.split(words), id=f"{name} {words}")
-    for name in NOTEBOOKS
-    for words in re.findall(r"`(-p [^`]+)`", notebooks.load(name).cells[-1].source.partition("## Exercises")[2])
-]
+LESSONS = [name for name in NOTEBOOKS if re.match("0[1-9]", name)]  # test_lessons.py runs these
 
 
 def contents(folder):
@@ -59,7 +54,7 @@ def test_replay_gives_the_stored_findings_without_a_server(tmp_path, name):
         )
 
 
-@pytest.mark.parametrize("name", NOTEBOOKS)
+@pytest.mark.parametrize("name", [name for name in NOTEBOOKS if name not in LESSONS])
 def test_smoke_runs_and_gives_no_verdict(tmp_path, marked, name):
     done = innolab("run", name, "-p", "profile", "smoke", "-p", "run_dir", tmp_path, env=marked)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -84,23 +79,8 @@ def test_every_figure_replays_from_its_own_cells(tmp_path, figure_id):
         v.replace("_", " ").upper() in picture for v in verdicts
     )
     assert figure_id in set(pd.read_csv(tmp_path / "findings.csv").figure_id)
-
-
-@pytest.mark.parametrize(("name", "words"), EXERCISES)
-def test_an_exercises_parameters_are_accepted(name, words):
-    notebook, values = notebooks.load(name), dict(zip(words[1::3], words[2::3], strict=True))
-    notebooks.check(notebook, values)
-    notebook.cells = notebook.cells[
-        : next(i for i, cell in enumerate(notebook.cells) if "lab.Study(" in cell.source) + 1
-    ]
-    assert execute_here(notebook, mode="replay", **values)["study"]
-
-
-@pytest.mark.exercises
-@pytest.mark.parametrize(("name", "words"), EXERCISES)
-def test_an_exercise_runs(tmp_path, name, words):
-    done = innolab("run", name, "-p", "profile", "smoke", "-p", "run_dir", tmp_path, *words)
-    assert done.returncode == 0, done.stdout + done.stderr
+    ratios = pd.read_csv(ROOT / "data/articles/effects.csv").query("figure_id == @figure_id and unit == 'ratio'")
+    assert all(f"the article: {value:.3g}" in picture for value in ratios.value)
 
 
 def other_boot(folder, **changes):
@@ -114,11 +94,39 @@ def other_boot(folder, **changes):
     return str(folder)
 
 
+def on_mitigations(**values):
+    notebook = notebooks.load("mitigations")
+    notebooks.only_for(notebook, "3.6m-mitigations")
+    return execute_here(notebook, mode="replay", **values)["study"].finish().loc["3.6m-mitigations"]
+
+
+def test_mitigations_are_compared_in_the_logs_of_two_boots(tmp_path):
+    for boot, speed in (("on", 1000), ("mitigations=off", 1500), ("other", 1500)):
+        rows = [f"{threads},{speed * threads + 3 * repeat}" for repeat in range(5) for threads in (1, 4)]
+        (tmp_path / f"{boot}.csv").write_text("\n".join(["threads,qps", *rows]))
+    lab.import_logs(tmp_path / "on.csv", tmp_path / "imported")
+    finding = on_mitigations(compare_with=[str(tmp_path / "mitigations=off.csv"), str(tmp_path / "imported")])
+    assert (finding.verdict, finding.match) == ("reproduced", "size") and finding["here [95%]"].startswith("1.5 [")
+    with pytest.raises(lab.LabError, match="Put the word off"):
+        on_mitigations(compare_with=[str(tmp_path / "on.csv"), str(tmp_path / "other.csv")])
+
+
+def test_in_one_boot_the_per_process_controls_stand_in(tmp_path):
+    """The control server's trials are passed off as mitigated ones, a fifth slower."""
+    shutil.copytree(ROOT / "data/reference/mitigations", tmp_path / "run")
+    trials = pd.read_csv(tmp_path / "run/trials.csv").query("speculation.isna() or speculation == 'none'")
+    slowed = trials.server == "control"
+    trials = trials.assign(
+        qps=trials.qps.mask(slowed, 0.8 * trials.qps), speculation=trials.speculation.mask(slowed, "both")
+    )
+    trials.replace({"server": {"control": "first"}}).to_csv(tmp_path / "run/trials.csv", index=False)
+    finding = on_mitigations(run_dir=str(tmp_path / "run"))
+    assert (finding.verdict, finding.match) == ("reproduced", "mechanism") and "stand in" in finding.why
+
+
 def test_mitigations_are_compared_across_boots(tmp_path):
     def compare(folder):
-        notebook = notebooks.load("mitigations")
-        notebooks.only_for(notebook, "3.6m-mitigations")
-        return execute_here(notebook, mode="replay", compare_with=folder)["study"].finish().loc["3.6m-mitigations"]
+        return on_mitigations(compare_with=folder)
 
     finding = compare(other_boot(tmp_path / "off"))
     assert finding.verdict == "reproduced" and finding["here [95%]"].startswith("1.5 [")
@@ -165,6 +173,38 @@ def test_no_cell_overwrites_a_parameter(name):
     """The cell that opens the study would take the new value for the user's, when it is run again."""
     cells = [cell for cell in notebooks.load(name).cells if cell.cell_type == "code"]
     assert not set(assigned_names(cells[0].source)) & set().union(*(_names_set(cell.source) for cell in cells[1:]))
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_a_notebook_is_mostly_prose_in_short_cells(name):
+    cells = notebooks.load(name).cells
+    prose, code = ([cell for cell in cells if cell.cell_type == kind] for kind in ("markdown", "code"))
+    assert sum(len(cell.source) for cell in prose) > sum(len(cell.source) for cell in code)
+    assert not [cell.source for cell in prose if "reference run" in cell.source]
+    most = [32 if cell.metadata.get("jupyter", {}).get("source_hidden") else 16 for cell in code]
+    assert not [cell.source for cell, n in zip(code[1:], most[1:], strict=True) if len(cell.source.splitlines()) > n]
+
+
+def test_the_links_in_notebooks_and_runbooks_lead_somewhere():
+    pages = {path: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("runbooks/*.md")]}
+    for name, path in notebooks.studies().items():
+        pages[path] = "\n".join(cell.source for cell in notebooks.load(name).cells if cell.cell_type == "markdown")
+    for path, text in pages.items():
+        for file, heading in re.findall(r"\]\((?!https)([^)#]*)#?([^)]*)\)", text):
+            target = (path.parent / file).resolve() if file else path
+            headings = re.findall(r"^#+ (.*)", pages.get(target, ""), re.MULTILINE)
+            anchors = {re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings}
+            assert target.exists() and heading in {"", *anchors}, (path.name, file, heading)
+
+
+def test_the_articles_effects_are_numbers_with_units():
+    effects = pd.read_csv(ROOT / "data/articles/effects.csv")
+    assert effects.notna().all(axis=None) and effects.value.dtype == float
+    assert not effects.duplicated(["figure_id", "label"]).any()
+    numbered = {key for key, row in articles.figures().items() if re.search(r"\d[KM%]|\d{3}", row["article_states"])}
+    assert numbered <= set(effects.figure_id) <= set(articles.figures())
+    with pytest.raises(lab.LabError, match="It states: TCP"):
+        articles.effect("3.6m-socket", "a label that is not there")
 
 
 def test_the_scoreboard_matches_the_reference_findings():

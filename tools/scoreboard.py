@@ -25,25 +25,24 @@ HEADLINES = [
     (
         "trx_list_contention",
         "At 4096",
-        "At 4,096 connections Percona's descriptors keep **{}** times the share "
-        "of their throughput that MySQL 5.5 keeps.",
+        "MySQL 5.5 slows down as connections rise from 16 to 4,096, because each snapshot walks the list of open "
+        "transactions. Percona's cure for that keeps **{}** times as large a share of its own throughput.",
     ),
     (
         "flushing_tuning",
         "The tuned server has no",
-        "Under TPC-C on an emulated disk, five times the `innodb_io_capacity` lifts MySQL 5.5's worst "
-        "second from almost nothing to **{}** percent of its mean.",
+        "Under TPC-C on an emulated disk, five times the `innodb_io_capacity` lifts the throughput in MySQL 5.5's "
+        "worst second from almost nothing to **{}** percent of its mean.",
     ),
     (
         "code_layout",
         "The optimized server gives",
         "Rearranging the server's machine code with LLVM BOLT gives **{}** times the QPS.",
     ),
-    ("mitigations", "Mitigating both", "With both per-process Spectre mitigations on, **{}** of the QPS is left."),
     (
         "tuning_session",
         "The best try",
-        "Given no hints, a tuning session lifts a server with the defaults to **{}** times its throughput.",
+        "Choosing the settings by itself, a tuning session lifts a default server to **{}** times its throughput.",
     ),
 ]
 PLAIN_REASON = r"The interval from \d+ repeats (lies|includes|reaches) .*?\d\.( |$)"
@@ -72,7 +71,7 @@ def hosts(runs: dict[str, lab.Run]) -> Iterator[dict[str, str]]:
             "study": f"[{name}](../notebooks/{name}.ipynb)",
             "machine": f"{cpus} ({host['cpu_model']}), {host['memory_gb']} GB",
             "mitigated": ", ".join(active),
-            "engines": ", ".join(sorted(set(run.trials.version))),
+            "engines": ", ".join(sorted(set(run.trials.version)) or run.manifest["parameters"]["engines"]),
         }
 
 
@@ -105,7 +104,8 @@ def page() -> str:
         rows = of_articles[of_articles.figure_id.isin(own.figure_id)]
         picture = "[" + rows.figure_id + "](../data/reference/" + rows.study + "/figures/" + rows.figure_id + ".png)"
         sections += [f"### {articles.citation(own.figure_id.iloc[0])}\n"]
-        sections += [markdown(rows.assign(picture=picture), picture="figure", article_value="the article", **shown)]
+        rows = rows.assign(picture=picture + " in [" + rows.study + "](../notebooks/" + rows.study + ".ipynb)")
+        sections += [markdown(rows, picture="figure", article_value="the article", **shown)]
     sections += ["## The lab's own claims\n"]
     for name, rows in found[found.figure_id == ""].groupby("study"):
         sections += [f"### {name}\n", markdown(rows, **shown)]

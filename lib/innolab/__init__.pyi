@@ -1,3 +1,4 @@
+from .analysis.articles import stated as stated
 from .analysis.comparisons import difference as difference
 from .analysis.comparisons import ratio as ratio
 from .analysis.comparisons import ratios as ratios
@@ -6,9 +7,11 @@ from .analysis.intervals import Estimate as Estimate
 from .analysis.intervals import mean as mean
 from .analysis.intervals import t_interval as t_interval
 from .analysis.latency import percentile as percentile
+from .analysis.plots import plot_bars as plot_bars
 from .analysis.plots import plot_curves as plot_curves
 from .analysis.plots import plot_flame as plot_flame
 from .analysis.plots import plot_ratios as plot_ratios
+from .analysis.plots import plot_versus as plot_versus
 from .analysis.plots import sketch as sketch
 from .analysis.rates import rates as rates
 from .analysis.stalls import stalls as stalls
@@ -23,6 +26,12 @@ from .experiment.study import Study as Study
 from .host.topology import cpu_sets as cpu_sets
 from .importing import gather_runs as gather_runs
 from .importing import import_logs as import_logs
+from .importing.boots import gather_boots as gather_boots
+from .lessons.drawing import plot_locks as plot_locks
+from .lessons.drawing import plot_timeline as plot_timeline
+from .lessons.drawing import plot_tree as plot_tree
+from .lessons.pages import index_pages as index_pages
+from .lessons.stage import Stage as Stage
 from .probes.disk import disk_capacity as disk_capacity
 from .probes.kernel import context_switches as context_switches
 from .probes.kernel import host_costs as host_costs

@@ -7,13 +7,29 @@ from innolab import paths
 from innolab.errors import LabError
 
 
-def _table(name: str, key: str) -> dict[str, dict[str, str]]:
+def _rows(name: str) -> list[dict[str, str]]:
     with (paths.home() / f"data/articles/{name}.csv").open(encoding="utf-8", newline="") as file:
-        return {row[key]: row for row in csv.DictReader(file)}
+        return list(csv.DictReader(file))
+
+
+def _table(name: str, key: str) -> dict[str, dict[str, str]]:
+    return {row[key]: row for row in _rows(name)}
 
 
 def figures() -> dict[str, dict[str, str]]:
     return _table("figures", "figure_id")
+
+
+def stated(figure_id: str) -> dict[str, float]:
+    """The numbers that the article states for a figure, by their labels in data/articles/effects.csv."""
+    figure(figure_id)
+    return {row["label"]: float(row["value"]) for row in _rows("effects") if row["figure_id"] == figure_id}
+
+
+def effect(figure_id: str, label: str) -> float:
+    if label not in (known := stated(figure_id)):
+        raise LabError(f"The article states no {label!r} for {figure_id}. It states: {'; '.join(known) or 'nothing'}.")
+    return known[label]
 
 
 def citation(figure_id: str) -> str:

@@ -4,15 +4,29 @@ import textwrap
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import matplotlib.pyplot as plt
 import pandas as pd
+from matplotlib.axes import Axes
 
 from innolab import kernel
-from innolab.analysis.style import GREY
+from innolab.analysis import labels
+from innolab.analysis.style import BLUE, GREY, RED
 from innolab.results import folder as store
 
 METADATA = "innolab"  # the key, in an output's metadata, of the figure's name
+_SCALE_INCHES = 0.75
+
+
+class Size(NamedTuple):
+    """An effect that an article states, and the same effect here."""
+
+    label: str
+    article: float
+    value: float
+    low: float
+    high: float
 
 
 class Picture:
@@ -21,9 +35,18 @@ class Picture:
         self._figure, self._name, self._remarks, self._data = plt.gcf(), name, remarks, data
         self._caption = self._figure.text(0.01, -0.01, "", va="top", fontsize=8, color=GREY, in_layout=True)
         self._display_id = ""
+        self._scales: list[Axes] = []
+        labels.tidy(self._figure)
         plt.close(self._figure)
 
-    def publish(self, folder: Path | None = None, verdicts: Sequence[str] = ()) -> None:
+    def publish(self, folder: Path | None = None, verdicts: Sequence[str] = (), sizes: Sequence[Size] = ()) -> None:
+        step = _SCALE_INCHES / self._figure.get_figheight()
+        for ax in self._scales:
+            ax.remove()
+        self._scales = [self._figure.add_axes((0.36, -(n + 0.62) * step, 0.5, 0.3 * step)) for n in range(len(sizes))]
+        for ax, size in zip(self._scales, sizes, strict=True):
+            _draw_scale(ax, size)
+        self._caption.set_y(-0.01 - step * len(sizes))
         width = int(self._figure.get_figwidth() * 16)
         self._caption.set_text("\n".join(textwrap.fill(line, width) for line in (*verdicts, *self._remarks)))
         if folder:
@@ -42,9 +65,27 @@ class Picture:
 
     def _in_words(self, verdicts: Sequence[str]) -> str:
         sentences = [self._figure.get_suptitle()]
-        for ax in self._figure.axes:
+        for ax in (ax for ax in self._figure.axes if ax not in self._scales):
             axes = " against ".join(filter(None, (ax.get_ylabel(), ax.get_xlabel())))
             sentences.append(": ".join(filter(None, (ax.get_title(), axes))))
         return " ".join(
             " ".join(f"{one.rstrip('.')}." for one in dict.fromkeys([*sentences, *verdicts]) if one).split()
         )
+
+
+def _draw_scale(ax: Axes, size: Size) -> None:
+    """Both on one line, with the point of no effect."""
+    ax.axvline(1, color="black", linewidth=1)
+    ax.plot([size.low, size.high], [0, 0], color=BLUE, linewidth=2)
+    rightmost = size.value > size.article
+    for name, value, marker, colour, after in (
+        ("here", size.value, "o", BLUE, rightmost),
+        ("the article", size.article, "D", RED, not rightmost),
+    ):
+        if not pd.isna(value):
+            ax.plot(value, 0, marker, color=colour)
+            place: dict[str, Any] = {"ha": "left" if after else "right", "xytext": (-4 if after else 4, 11)}
+            ax.annotate(f"{name}: {value:.3g}", (value, 0), textcoords="offset points", size=9, color=colour, **place)
+    ax.set(yticks=[], xmargin=0.15)
+    ax.set_ylabel(size.label or "The size of the effect", rotation=0, ha="right", va="center", size=9)
+    ax.tick_params(labelsize=8, pad=0)

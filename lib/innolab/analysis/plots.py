@@ -11,8 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 
 from innolab.analysis import style
-from innolab.analysis.comparisons import has_columns
+from innolab.analysis.comparisons import has_columns, ratios
 from innolab.analysis.intervals import t_interval
+from innolab.analysis.labels import in_words
 from innolab.analysis.pictures import Picture
 
 
@@ -28,14 +29,61 @@ def plot_curves(
     if options.get("style") and trials[options["style"]].nunique() == 1:
         del options["style"]
     sns.lineplot(trials, x=x, y=y, hue=hue, ax=ax, **options)
+    if options.get("style") and ax.get_legend():  # seaborn heads each part of the legend with its column's name
+        keys = {name: key for key, name in zip(*ax.get_legend_handles_labels(), strict=True)}
+        keys = {name: key for name, key in keys.items() if name not in (hue, options["style"])}
+        ax.legend(keys.values(), keys)
     if x == "threads":
-        ax.set(xscale="log", xlabel="connections")
-        ax.set_xticks(sorted(trials[x].unique()), labels=[f"{n:,.0f}" for n in sorted(trials[x].unique())])
-        ax.xaxis.set_minor_locator(NullLocator())
-    ax.set_ylim(0, max(1.15 * trials[y].max(), 1.03 * ax.dataLim.y1, 1e-9))  # intervals reach beyond the points
+        _by_connections(ax, trials[x])
+    lowest, highest = min(0, 1.03 * ax.dataLim.y0), 1.03 * ax.dataLim.y1  # intervals reach beyond the points
+    ax.set_ylim(lowest, max(1e-9, 1.15 * trials[y].max(), highest))
     if trials[y].max() >= 1000:
         ax.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     return ax
+
+
+def plot_versus(
+    trials: pd.DataFrame, y: str, factor: str, baseline: Any, title: str = "", x: str = "threads", **more: Any
+) -> tuple[Axes, Axes]:
+    """plot_curves, and beside it each level of `factor` divided by its `baseline` level within each repeat."""
+    figure, (left, right) = plt.subplots(1, 2, figsize=(10, 3.8))
+    figure.suptitle(title)
+    paired, by = more.pop("paired", True), [x, *filter(None, [more.get("style")])]
+    colours = more.setdefault("palette", style.palette(sorted(trials[factor].unique()) if factor in trials else ()))
+    plot_curves(trials, y, factor, x, left, **more).set(title="Means, with 95% intervals")
+    if (table := ratios(trials, y, factor, baseline, by, paired)).empty:
+        return left, nothing_measured(right)
+    for (level, *_), rows in table.groupby([factor, *by[1:]]):
+        spread = [rows["ratio"] - rows["ci_low"], rows["ci_high"] - rows["ratio"]]
+        right.errorbar(rows[x], rows["ratio"], spread, marker="o", capsize=3, color=colours[level])
+    right.axhline(1, color="black", linewidth=1)
+    right.set(title="The ratio" + " within each repeat" * paired, xlabel=x, ymargin=0.15)
+    compared = str(table[factor].iloc[0]) if table[factor].nunique() == 1 else "each"
+    right.set_ylabel(f"{compared} ÷ {baseline}")
+    if x == "threads":
+        _by_connections(right, table[x])
+    return left, right
+
+
+def plot_bars(
+    trials: pd.DataFrame, x: str, y: str, hue: str | None = None, ax: Axes | None = None, **more: Any
+) -> Axes:
+    """seaborn's barplot of means with 95% intervals over repeats, in the collection's colours."""
+    ax = ax or plt.gca()
+    if not has_columns(trials, x, y, *filter(None, [hue])):
+        return nothing_measured(ax)
+    colours = {"hue": hue, "palette": style.palette(trials[hue])} if hue else {}
+    sns.barplot(trials, x=x, y=y, ax=ax, **{"errorbar": t_interval, **colours, **more})
+    for axis, limits in ((ax.xaxis, ax.get_xlim()), (ax.yaxis, ax.get_ylim())):
+        if max(limits) >= 1000:
+            axis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    return ax
+
+
+def _by_connections(ax: Axes, counts: pd.Series) -> None:
+    ax.set(xscale="log", xlabel="connections")
+    ax.set_xticks(sorted(counts.unique()), labels=[f"{n:,.0f}" for n in sorted(counts.unique())])
+    ax.xaxis.set_minor_locator(NullLocator())
 
 
 def plot_ratios(ratios: pd.DataFrame, ax: Axes | None = None, log: bool = False) -> Axes:
@@ -46,7 +94,7 @@ def plot_ratios(ratios: pd.DataFrame, ax: Axes | None = None, log: bool = False)
     names = list(ratios.columns[: ratios.columns.get_loc("ratio")])
     names = [name for name in names if ratios[name].nunique() > 1] or names[-1:]
     labels = [
-        ", ".join(value if isinstance(value, str) else f"{name} = {value}" for name, value in row.items())
+        ", ".join(value if isinstance(value, str) else f"{in_words(name)} = {value}" for name, value in row.items())
         for row in ratios[names].to_dict("records")
     ]
     rows = np.arange(len(ratios))

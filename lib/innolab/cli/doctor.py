@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterator
 
 from innolab import paths, processes, progress
-from innolab.builds import bolt
+from innolab.builds import rewriting
 from innolab.experiment import support
 from innolab.host import machine
 from innolab.programs import binaries
@@ -26,7 +26,7 @@ def report() -> Iterator[str]:
     checks = {
         "native driver": binaries.missing("driver"),
         **{name: missing() for name, missing in support.TOOLS.items()},
-        "BOLT": bolt.missing(),
+        "BOLT": rewriting.missing(),
         "speculation controls": machine.speculation_refused("both"),
         "Optuna": _extra("optuna", "search"),
         "Dask": _extra("distributed", "cluster"),

@@ -120,12 +120,14 @@ def watch(
 
 @app.command(context_settings=_TAKES_PAIRS)
 def jupyter(context: typer.Context) -> None:
-    """Open the notebooks in JupyterLab. Further arguments go to it."""
+    """Open JupyterLab on the start page. Further arguments go to it."""
     if paths.home() == paths.BUNDLE:
         raise LabError(
             "There is no copy of the notebooks to work in here. Make one with `innolab init DIR`, and go there."
         )
-    options = [f"--ServerApp.root_dir={paths.home()}", "--LabApp.default_url=/lab/tree/notebooks"]
+    first = next(page for page in ("runbooks/start.md", "notebooks", "") if (paths.home() / page).exists())
+    options = [f"--ServerApp.root_dir={paths.home()}", f"--LabApp.default_url=/lab/tree/{first}"]
+    options += [f"--LabApp.app_settings_dir={Path(__file__).with_name('jupyter')}"]  # so that runbooks open rendered
     options += ["--allow-root"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
     os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", *options, *context.args])
 

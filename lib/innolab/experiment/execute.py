@@ -42,6 +42,7 @@ class Result:
 
 def run_group(group: Group, pulse: Callable[[], None]) -> list[Result]:
     """If one trial breaks down, all of its group fail, since they are no longer paired."""
+    group = replace(group, trials=tuple(_built(trial, group.repeat) for trial in group.trials))
     started = time.monotonic()
     try:
         with ExitStack() as stack:
@@ -67,6 +68,17 @@ def run_group(group: Group, pulse: Callable[[], None]) -> list[Result]:
     return results
 
 
+def _built(trial: Trial, repeat: int) -> Trial:
+    """Builds are made before any server starts, since each profiles a server of its own on the idle machine."""
+    spec, client = trial.setup.server, trial.setup.load.client_build
+    if spec.build:
+        spec.build.apply(engines.resolve(spec.engine), repeat)
+    if not client:
+        return trial
+    environment = client.for_sysbench(engines.resolve(spec.engine), repeat)
+    return replace(trial, setup=replace(trial.setup, client_environment=tuple(environment.items())))
+
+
 def _start_servers(group: Group, stack: ExitStack) -> list[Instance]:
     """One for each of group.servers(). All are launched before any is waited for."""
     servers: list[Instance] = []
@@ -76,18 +88,18 @@ def _start_servers(group: Group, stack: ExitStack) -> list[Instance]:
             scripts = [script for trial in trials for script in (*trial.setup.scripts, *trial.setup.beside_scripts)]
             servers.append(stack.enter_context(spec.existing.borrowed(spec.data, scripts, spec.settings)))
             continue
-        servers.append(_launch(trials, stack))
+        servers.append(_launch(trials, group.repeat, stack))
     for server in servers:
         if isinstance(server, Sandbox):
             server.wait_until_ready()
     return servers
 
 
-def _launch(trials: list[Trial], stack: ExitStack) -> Sandbox:
+def _launch(trials: list[Trial], repeat: int, stack: ExitStack) -> Sandbox:
     spec = trials[0].setup.server
     engine = engines.resolve(spec.engine)
     sandbox = snapshots.restored(
-        spec.build.apply(engine) if spec.build else engine,
+        spec.build.apply(engine, repeat) if spec.build else engine,
         spec.data,
         spec.settings,
         connections=connections(trials),
@@ -100,7 +112,7 @@ def _launch(trials: list[Trial], stack: ExitStack) -> Sandbox:
 
 
 def _second_server(trial: Trial, group: Group, stack: ExitStack) -> Sandbox:
-    server = _launch([trial], stack)
+    server = _launch([trial], group.repeat, stack)
     server.wait_until_ready()
     _prepare(server, trial.setup, group, stack)
     return server

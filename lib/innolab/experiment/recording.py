@@ -48,6 +48,9 @@ def tables(recording: Recording, setup: Setup) -> dict[str, pd.DataFrame]:
         raise TrialFailed(f"no transaction completed (errors by code: {dict(total.errors) or 'none'})")
     histogram = pd.DataFrame(sorted(total.latency.items()), columns=["upper_ms", "count"])
     intervals = pd.DataFrame(_spans(recording, 1), columns=_INTERVAL)
+    counted = intervals["phase"] == "measure"
+    if counted.sum() == len(measured) and all(stretch.asked_s >= 0.5 for stretch in measured):  # a row for each slice
+        intervals.loc[counted, "p95_ms"] = [_p95(stretch.load) for stretch in measured]
     steps = pd.DataFrame(_spans(recording, 0.1) if load.sample else [], columns=_INTERVAL)
     steps = steps.loc[steps["phase"] == "measure", ["t_s", "duration_s", "tps"]]
     totals = {f"errors_{code}": n for code, n in total.errors.items()}
@@ -79,6 +82,10 @@ def tables(recording: Recording, setup: Setup) -> dict[str, pd.DataFrame]:
         "metrics": pd.DataFrame(metrics, columns=["t_s", "metric", "value"]),
         "latency": histogram,
     }
+
+
+def _p95(load: Slice) -> float:
+    return float(f"{latency.percentile(pd.DataFrame(load.latency.items(), columns=['upper_ms', 'count']), 95):.4g}")
 
 
 def _rounded(row: dict[str, Any]) -> dict[str, Any]:

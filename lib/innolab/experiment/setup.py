@@ -34,11 +34,13 @@ _CHOICES = {"driver": DRIVERS, "transport": TRANSPORTS, "speculation": SPECULATI
 
 
 class Build(Protocol):
-    """Another binary of the same engine, made on the host that measures it."""
+    """Another binary of the same engine or of sysbench, made on the host that measures it."""
 
     def missing(self) -> str | None: ...
 
-    def apply(self, engine: Engine) -> Engine: ...
+    def apply(self, engine: Engine, repeat: int = 1) -> Engine: ...
+
+    def for_sysbench(self, engine: Engine, repeat: int = 1) -> Mapping[str, str]: ...
 
 
 class Existing(Protocol):
@@ -94,6 +96,7 @@ class LoadSpec:
     think_ms: float = 0
     session: Sequence[str] = ()
     client_cpus: tuple[int, ...] = ()
+    client_build: Build | None = None
     processes: int | None = None
     io: str = "io_uring"
     batch: bool = False
@@ -120,6 +123,7 @@ class Setup:
     # Read when the arm is planned, so that a worker needs none of the notebook's files.
     scripts: tuple[Script, ...]
     beside_scripts: tuple[Script, ...]
+    client_environment: tuple[tuple[str, str], ...] = ()  # leads to the client's build, once that is made
 
     def asked(self) -> dict[str, Any]:
         """The options that are not at their defaults, with a workload as its scripts and a binary as its file."""
@@ -136,7 +140,7 @@ class Setup:
         environment = tuple(spec.environment.items())
         return (
             Placement(spec.server_cpus or server_cpus, spec.speculation, install.library(spec.preload), environment),
-            Placement(self.load.client_cpus or client_cpus, spec.speculation),
+            Placement(self.load.client_cpus or client_cpus, spec.speculation, "", self.client_environment),
         )
 
     def fits_in(self, pool_bytes: int | str) -> bool:
@@ -179,6 +183,8 @@ def for_arm(arm: Arm, options: Mapping[str, Any]) -> Setup:
         raise LabError(f"think_ms cannot be negative, and is for a closed loop and not for a rate, in the arm {arm}.")
     if server.existing and server.disk:
         raise LabError("An existing server keeps its own disk. To try an emulated one, give its option file as my_cnf.")
+    if load.client_build and (load.driver != "sysbench" or server.existing):
+        raise LabError(f"client_build needs a sandbox and the driver sysbench, in the arm {arm}.")
     if load.beside_apart and (server.existing or not load.beside):
         raise LabError(f"beside_apart needs a sandbox, and a load in `beside`, in the arm {arm}.")
     constants = {**server.data.constants, **load.constants}

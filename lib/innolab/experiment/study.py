@@ -11,7 +11,7 @@ import pandas as pd
 from innolab import kernel, paths, progress
 from innolab.analysis import articles, findings, style
 from innolab.analysis.intervals import Estimate
-from innolab.analysis.pictures import Picture
+from innolab.analysis.pictures import Picture, Size
 from innolab.errors import LabError
 from innolab.experiment import parameters as params
 from innolab.experiment import repeats as by_need
@@ -52,7 +52,7 @@ class Study:
         self._shortfalls: dict[Estimate, str] = {}
         self._disks: set[str] = set()
         self._pictures: dict[str, Picture] = {}
-        self._articles_values: dict[tuple[str, str], float | None] = {}
+        self._articles_values: dict[tuple[str, str], tuple[str, float | None]] = {}
         self._measurer = None
         self._stored = paths.locate(values["run_dir"]) if values["run_dir"] else paths.reference(name)
         self._apart = around.output
@@ -165,23 +165,25 @@ class Study:
         margin: float = 0.05,
         untestable: str | None = None,
         note: str = "",
-        article: float | None = None,
+        article: float | str | None = None,
         mechanism: bool = False,
         words: tuple[str, str] | None = None,
     ) -> pd.DataFrame:
         """Judge a claim and store the finding. It expects the estimate `higher` or `lower` than `null`, or the `same`.
 
         `untestable` gives the reason why this run cannot decide it, and what would. `article` is the article's own
-        value of the estimate, and `mechanism` says that another experiment than the article's shows its cause.
+        value of the estimate, or its label in data/articles/effects.csv. `mechanism` says that another experiment
+        than the article's shows its cause.
         For a question of one's own, `words` such as ("faster", "slower") are shown in place of the verdict.
         """
         self._watch.check()
         note = f"{note} {self._shortfalls.get(estimate, '') if estimate and not untestable else ''}".strip()
+        label, article = (article, articles.effect(figure_id, article)) if isinstance(article, str) else ("", article)
         asked = findings.Claim(claim, figure_id, expect, null, margin, untestable, note, article, mechanism, words)
         finding = findings.judge(asked, estimate, smoke=self.parameters.profile == "smoke")
         self._conclusions.add(finding)
         self._store_findings()
-        self._articles_values[figure_id, claim] = article
+        self._articles_values[figure_id, claim] = label, article
         if figure_id in self._pictures:
             self._publish(figure_id)
         return findings.for_display([finding])
@@ -235,8 +237,10 @@ class Study:
 
     def _publish(self, name: str) -> None:
         own = [row for row in self._conclusions.rows if row.figure_id == name]
-        verdicts = [findings.in_a_sentence(row, self._articles_values[name, row.claim]) for row in own]
-        self._pictures[name].publish(self._output and self._output / "figures", verdicts)
+        stated = [(row, *self._articles_values[name, row.claim]) for row in own]
+        verdicts = [findings.in_a_sentence(row, value) for row, _, value in stated]
+        sizes = [Size(label, value, row.measured, row.ci_low, row.ci_high) for row, label, value in stated if value]
+        self._pictures[name].publish(self._output and self._output / "figures", verdicts, sizes)
 
     def _withdraw(self, sources: Sequence[str]) -> None:
         if count := self._conclusions.withdraw(sources):

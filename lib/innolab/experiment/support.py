@@ -31,8 +31,9 @@ def obstacle(setup: Setup) -> str | None:
         return "only the pymysql driver speaks TLS"
     if load.think_ms and load.driver == "sysbench":
         return "sysbench has no think time; end the script with \\sleep instead"
-    if server.build and (reason := server.build.missing()):
-        return reason
+    for build in filter(None, (server.build, load.client_build)):
+        if reason := build.missing():
+            return reason
     if server.disk and (reason := binaries.missing("disk")):
         return f"the disk cannot be emulated: {reason}"
     if not {*server.server_cpus, *load.client_cpus} <= os.sched_getaffinity(0):

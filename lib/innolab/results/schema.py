@@ -34,7 +34,7 @@ ALWAYS = ["io", "disk", "limit", "failed_pct", "steal_pct", "other_cpu_pct"]
 KNOWN = {
     **COLUMNS,
     "trials": list(dict.fromkeys([*COLUMNS["trials"], *OPTIONS, *RESULTS, "context_switches", "system_calls"])),
-    "intervals": [*COLUMNS["intervals"], "duration_s"],
+    "intervals": [*COLUMNS["intervals"], "duration_s", "p95_ms"],
     "findings": [*COLUMNS["findings"], "match", "answer"],
     "steps": ["trial_id", "t_s", "duration_s", "tps"],
     "scripts": [

@@ -132,6 +132,8 @@ class Sandbox(Instance):
                 with suppress(TrialFailed):
                     self.control = Connection(self._root)
                     return True
+            if "You may have to recover from a backup" in self._log():  # after a damaged page, recovery can hang
+                return False
             time.sleep(0.02)
         return False
 

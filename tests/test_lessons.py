@@ -1,0 +1,119 @@
+"""Each lesson's facts, against a live server."""
+
+import pytest
+
+import innolab as lab
+from helpers import execute_here
+from innolab.cli import notebooks
+
+
+def lesson(name, folder):
+    cells = execute_here(notebooks.load(name), profile="smoke", run_dir=str(folder))
+    findings = lab.read_run(folder).findings.dropna(subset="answer")
+    assert len(findings) >= 4 and set(findings.answer) == {"yes"}, findings.to_string()
+    return cells
+
+
+def test_the_tree_and_its_pages(tmp_path):
+    cells = lesson("01_pages_and_btrees", tmp_path)
+    levels, growth = cells["levels"], cells["growth"]
+    assert list(levels.index) == [0, 1, 2] and levels.pages[2] == 1
+    assert list(levels.records) == [100_000, levels.pages[0], levels.pages[1]]
+    assert list(growth.groupby("inserted").size()[:8]) == [1] * 7 + [3]
+    leaves = growth[(growth.inserted == growth.inserted.max()) & (growth.level == 0)]
+    assert " ".join(leaves["keys"]).split() == list(map(str, sorted(cells["keys"])))
+    fullness = cells["leaves"].groupby("order").full_pct.median()
+    assert 92 < fullness["in order"] < 95 and 55 < fullness["shuffled"] < 80
+    assert cells["needed"]["covering"] < cells["needed"]["clustered"] < 20 < 300 < cells["needed"]["secondary"]
+
+
+def test_who_sees_which_version_and_who_waits(tmp_path):
+    cells = lesson("02_snapshots_and_locks", tmp_path)
+    first = cells["first"].set_index("step")
+    assert list(first.result.dropna()) == ["→ 100", "→ 70", "→ 75"]
+    assert first.waited_for.dropna().to_dict() == {4: "Ann"} and first.ended[4] == 6
+    assert cells["answered"] == {"Ann": "→ 101", "Bob": "→ 102", "Cy": "→ 103"}
+    assert (cells["grid"] == "happens").sum().to_list() == [5, 4, 2, 0]
+    locks = cells["locks"].dropna(subset="mode")
+    held = {name: list(zip(own.key, own["mode"], strict=True)) for name, own in locks.groupby("condition")}
+    assert held["WHERE id = 20"] == [("20", "X,REC_NOT_GAP")] and held["WHERE id = 25"] == [("30", "X,GAP")]
+    assert [mode for _, mode in held["WHERE balance = 0"]] == ["X"] * 5
+    assert cells["told"].str.contains("WE ROLL BACK").sum() == 1
+
+
+def test_which_commits_survive(tmp_path):
+    cells = lesson("03_commit_and_durability", tmp_path)
+    end, sectors, ahead = cells["end"], cells["sectors"], cells["ahead"]["newest page in the file"]
+    assert end.committed.min() > 20 and end.at_risk[2] > 0 and 0 <= end.lost[0] < end.committed[0]
+    assert ahead.iloc[-1] > ahead.iloc[0]  # or the write-ahead rule would not have been put to the test
+    assert sectors.loc["torn"].sum() == 16 and sectors.loc["as it was written"].sum() > 28
+    assert sectors.loc["after recovery, doublewrite ON"].equals(sectors.loc["as it was written"])
+    assert cells["recovery"].redo_mb.iloc[-1] >= 20
+
+
+@pytest.fixture(scope="module")
+def running():
+    with lab.sandbox(settings={"log_bin": False}) as server:
+        yield server
+
+
+@pytest.fixture
+def server(running):
+    running.sql("DROP TABLE IF EXISTS t")
+    running.sql("CREATE TABLE t (id INT PRIMARY KEY, name VARCHAR(9), KEY by_name (name))")
+    running.sql("INSERT INTO t VALUES (-1, 'bo'), (2, 'al')")
+    return running
+
+
+def test_a_students_mistakes_are_shown_and_leave_nothing_behind(server):
+    with lab.Stage(server) as stage:
+        with pytest.raises(lab.LabError, match="Line 2 of the steps"):
+            stage.play("A: BEGIN\nSELECT 1")
+        script = (
+            "A: BEGIN;\n\n# a comment\nA: SELEKT 1\nA: DELETE FROM t WHERE name LIKE '%l'\nB: DROP TABLE t\nB: DO 1"
+        )
+        steps = stage.play(script)
+    assert "1064" in steps.error[1] and steps.ended.isna().to_list() == [False] * 3 + [True] * 2
+    assert steps.waited_for[3] == "a table's lock" and lab.plot_timeline(steps).texts
+    assert len(server.sql("SELECT * FROM t FOR UPDATE")) == 2
+
+
+def test_locks_on_a_secondary_index_and_a_waiting_insert(server):
+    with lab.Stage(server) as stage:
+        stage.play("A: BEGIN\nA: SELECT * FROM t WHERE name = 'al' FOR UPDATE\nB: INSERT INTO t VALUES (3, 'ann')")
+        locks = stage.locks("t", "by_name").dropna()
+    assert sorted(zip(locks.key, locks.who, locks["mode"], strict=True)) == [
+        ("'al', 2", "A", "X"),
+        ("'bo', -1", "A", "X,GAP"),
+        ("'bo', -1", "B", "X,GAP,INSERT_INTENTION"),
+    ]
+    assert lab.plot_locks(locks).lines
+
+
+def test_the_tree_agrees_with_the_servers_statistics_after_deletes(server):
+    assert lab.index_pages(server, "t")["keys"].to_list() == ["-1 2", ""]
+    server.sql("INSERT INTO t VALUES " + ", ".join(f"({n}, 'x')" for n in range(3, 20_000)))
+    server.sql("DELETE FROM t WHERE id < 9000")
+    server.sql("SET GLOBAL innodb_fast_shutdown = 0")  # so that purge has freed the pages
+    server.restart()
+    server.sql("ANALYZE TABLE t")
+    said = "SELECT index_name, stat_value FROM mysql.innodb_index_stats"
+    said += " WHERE stat_name = 'n_leaf_pages' AND table_name = 't'"
+    leaves = lab.index_pages(server, "t").query("level == 0").groupby("index")
+    assert leaves.size().to_dict() == dict(server.sql(said).to_numpy()) and set(leaves.records.sum()) == {11_000}
+    with pytest.raises(lab.LabError, match="no InnoDB table"):
+        lab.index_pages(server, "t'")
+
+
+def test_a_replay_does_not_pass_stored_steps_off_as_new_ones():
+    notebook = notebooks.load("02_snapshots_and_locks")
+    for cell in notebook.cells:
+        cell.source = cell.source.replace("balance + 5", "balance + 6")
+    with pytest.raises(lab.LabError, match="no server to play other steps"):
+        execute_here(notebook, mode="replay")
+
+
+@pytest.mark.parametrize("look", [lab.Stage, lambda server: lab.index_pages(server, "t")])
+def test_an_older_engine_is_refused_by_name(look):
+    with lab.sandbox("mysql-5.7") as server, pytest.raises(lab.LabError, match="MySQL 8.0 or later"):
+        look(server)
