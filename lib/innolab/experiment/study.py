@@ -20,6 +20,7 @@ from innolab.experiment.conclusions import Conclusions
 from innolab.results import folder as store
 from innolab.results.run import Run
 from innolab.results.schema import COLUMNS
+from innolab.servers import emulated_disk
 
 
 class Study:
@@ -203,8 +204,9 @@ class Study:
         self._watch.check()
         hardware = f"Measured on {self.host['cpus']} CPUs ({self.host['cpu_model']})." if self.host else ""
         smoke = "Smoke profile: not a result." if self.parameters.profile == "smoke" else ""
-        named = sorted(set(map(str, data["disk"].dropna())) - {"real"}) if "disk" in data else sorted(self._disks)
-        disks = f"The disk is emulated: {'; or '.join(named)}." if self._disks and named else ""
+        own = map(emulated_disk.parse, data["disk"].dropna().unique()) if "disk" in data and self._disks else None
+        named = sorted(self._disks if own is None else {disk.in_words() for disk in own if disk})
+        disks = f"The disk is emulated: {'; or '.join(named)}." if named else ""
         remarks = [" ".join(filter(None, (hardware, disks, smoke, note)))]
         if stated := articles.figures().get(name):
             remarks.append(f"After {articles.citation(name)}, which states: {stated['article_states']}.")
