@@ -72,7 +72,7 @@ def test_sysbench_runs_with_its_optimized_libraries(study):
     def inspect(_):
         yield
         (client,) = [child for child in psutil.Process().children() if child.name() == "sysbench"]
-        (library,) = {part.path for part in client.memory_maps() if re.search("libmariadb|libmysqlclient", part.path)}
+        (library,) = {part.path for part in client.memory_maps() if re.search(r"lib(mariadb|mysql\w+)\.so", part.path)}
         return {"trials": {"bolted": bolted(client.exe()) and bolted(library)}}
 
     options = BRIEF | {"driver": "sysbench", "client_build": traced, "probes": [inspect], "slice_s": 0.1}
