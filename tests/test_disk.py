@@ -1,11 +1,9 @@
 """The emulated disk. A slow machine can only fall short of its rates, so these tests bound them from above."""
 
-import matplotlib.pyplot as plt
 import pytest
 
 import innolab as lab
 from helpers import BRIEF, require, status_deltas
-from innolab.analysis import style
 from innolab.servers import emulated_disk, engines
 
 SYNCED = {"log_bin": True, "sync_binlog": 1, "innodb_flush_log_at_trx_commit": 1}
@@ -43,13 +41,11 @@ def test_io_that_passes_the_disk_by_is_an_error(study, monkeypatch):
         study.measure("load", [{}], disk="iops=9000", probes=[flush], **BRIEF)
 
 
-def test_a_figure_names_the_disk(study, monkeypatch):
-    captions = []
-    monkeypatch.setattr(style, "finish_figure", lambda caption, *_: captions.append(caption))
+def test_a_figure_names_the_disk(study):
     trials = study.measure("load", [{"engine": "mysql-5.5"}], disk="iops=3000", **BRIEF).trials
+    figure = trials.qps.plot.bar().figure
     study.figure("load", trials[["qps"]])
-    plt.close("all")
-    assert "The disk is emulated: 3,000 operations a second." in captions[0]
+    assert "The disk is emulated: 3,000 operations a second." in " ".join(figure.texts[-1].get_text().split())
 
 
 @pytest.mark.parametrize(
