@@ -32,6 +32,7 @@ dependencies:
   - hypothesis=6.170
   - mypy=1.20
   - pytest=9.1
+  - pytest-timeout=2.4
   - pytest-xdist=3.8
   - ruff=0.16
   - pip

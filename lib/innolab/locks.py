@@ -55,7 +55,7 @@ def claim_machine() -> Claim | None:
         path.chmod(0o644)
     if claim := Claim.on(path):
         return claim
-    with progress.task("Another innolab run is measuring on this machine. Waiting for it to end."):
+    with progress.task("Another innolab run is measuring on this machine. Waiting for it to end.", long_wait=True):
         return Claim.on(path, wait=True)
 
 

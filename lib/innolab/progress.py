@@ -25,13 +25,17 @@ def note(text: str) -> None:
 
 
 @contextmanager
-def task(text: str) -> Iterator[Callable[[str], None]]:
-    """A line that says what is happening now, and is gone afterwards. Yields the function that rewrites it."""
+def task(text: str, long_wait: bool = False) -> Iterator[Callable[[str], None]]:
+    """A line that says what is happening now, and is gone afterwards. Yields the function that rewrites it.
+
+    A log leaves most of these lines out, but never that of a `long_wait`, which explains the silence after it.
+    """
     shell, key = kernel.shell(), uuid.uuid4().hex
 
     def show(text: str, update: bool = True) -> None:
         if shell:
-            bundle = {"text/html": f"<code>{html.escape(text)}</code>" if text else "", EVENT: {"status": text}}
+            event = {"status": text, "wait": text if long_wait else ""}
+            bundle = {"text/html": f"<code>{html.escape(text)}</code>" if text else "", EVENT: event}
             shell.display_pub.publish(bundle, transient={"display_id": key}, update=update)
         elif sys.stderr.isatty():
             print(f"\r\033[K{text}", end="", file=sys.stderr, flush=True)

@@ -100,7 +100,7 @@ class Bolt:
                 shutil.rmtree(folder, ignore_errors=True)
                 for part in ("bin", "lib"):
                     (folder / part).mkdir(parents=True)
-                with progress.task(f"Making build {number} of {name} (profile: {self.profile})"):
+                with progress.task(f"Making build {number} of {name} (profile: {self.profile})", long_wait=True):
                     fill(folder)
                 for file in (stock, *(file for file in folder.glob("*/*") if not file.is_symlink())):
                     _evict(file)

@@ -113,6 +113,8 @@ def _show(event: Mapping[str, str]) -> None:
             end="",
             flush=True,
         )
-    elif "note" in event or (event.get("status") and time.monotonic() > _last_line[0] + _LOGGED_EVERY_S):
+        return
+    due = time.monotonic() > _last_line[0] + _LOGGED_EVERY_S
+    if text := event.get("note") or event.get("status" if due else "wait"):
         _last_line[0] = time.monotonic()
-        print(event.get("note") or event["status"], flush=True)
+        print(text, flush=True)

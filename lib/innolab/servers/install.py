@@ -34,7 +34,7 @@ def once(prefix: Path, fill: Callable[[Path], object], by_hand: str, name: str =
             if not complete(prefix):
                 shutil.rmtree(prefix, ignore_errors=True)  # left by an install that was killed
                 prefix.mkdir(parents=True)
-                with progress.task(f"Installing {name} into the cache (first use only)"):
+                with progress.task(f"Installing {name} into the cache (first use only)", long_wait=True):
                     fill(prefix)
                 (prefix / _MARK).touch()
         except (LabError, OSError) as error:
