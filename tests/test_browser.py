@@ -16,7 +16,9 @@ from innolab.servers.sandbox import free_port
 @pytest.fixture
 def browser():
     require(not shutil.which("chromium") and "Chromium is not installed")
-    with sync_playwright() as tool, closing(tool.chromium.launch(executable_path=shutil.which("chromium"))) as opened:
+    offline = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server", "--disable-quic"]
+    options = {"executable_path": shutil.which("chromium"), "args": offline}
+    with sync_playwright() as tool, closing(tool.chromium.launch(**options)) as opened:
         yield opened
 
 

@@ -25,6 +25,12 @@ def reference(study: str) -> Path:
     return home() / "data/reference" / study
 
 
+def articles(table: str) -> Path:
+    """A folder of the user's own notebooks may lack the table, and then the library's copy serves."""
+    copies = [folder / f"data/articles/{table}.csv" for folder in (home(), PACKAGE.parents[1], BUNDLE)]
+    return next(filter(Path.is_file, copies), copies[0])
+
+
 def cache() -> Path:
     base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return Path(os.environ.get("INNOLAB_CACHE") or base / "innolab").absolute()

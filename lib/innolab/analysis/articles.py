@@ -8,7 +8,7 @@ from innolab.errors import LabError
 
 
 def _rows(name: str) -> list[dict[str, str]]:
-    with (paths.home() / f"data/articles/{name}.csv").open(encoding="utf-8", newline="") as file:
+    with paths.articles(name).open(encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file))
 
 
