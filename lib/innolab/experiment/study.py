@@ -204,9 +204,10 @@ class Study:
         self._watch.check()
         hardware = f"Measured on {self.host['cpus']} CPUs ({self.host['cpu_model']})." if self.host else ""
         smoke = "Smoke profile: not a result." if self.parameters.profile == "smoke" else ""
-        own = map(emulated_disk.parse, data["disk"].dropna().unique()) if "disk" in data and self._disks else None
-        named = sorted(self._disks if own is None else {disk.in_words() for disk in own if disk})
-        disks = f"The disk is emulated: {'; or '.join(named)}." if named else ""
+        named = self._disks
+        if named and "disk" in data:  # the figure's own rows say which of the study's disks it shows
+            named = {disk.in_words() for disk in map(emulated_disk.parse, data["disk"].dropna().unique()) if disk}
+        disks = f"The disk is emulated: {'; or '.join(sorted(named))}." if named else ""
         remarks = [" ".join(filter(None, (hardware, disks, smoke, note)))]
         if stated := articles.figures().get(name):
             remarks.append(f"After {articles.citation(name)}, which states: {stated['article_states']}.")
