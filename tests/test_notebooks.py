@@ -181,7 +181,7 @@ def test_a_notebook_is_mostly_prose_in_short_cells(name):
     prose, code = ([cell for cell in cells if cell.cell_type == kind] for kind in ("markdown", "code"))
     assert sum(len(cell.source) for cell in prose) > sum(len(cell.source) for cell in code)
     assert not [cell.source for cell in prose if "reference run" in cell.source]
-    most = [32 if cell.metadata.get("jupyter", {}).get("source_hidden") else 16 for cell in code]
+    most = [24 if cell.metadata.get("jupyter", {}).get("source_hidden") else 16 for cell in code]
     assert not [cell.source for cell, n in zip(code[1:], most[1:], strict=True) if len(cell.source.splitlines()) > n]
 
 
