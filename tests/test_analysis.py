@@ -130,6 +130,8 @@ def test_a_stall_gets_its_cause(during, cause):
         ({"modified_age_bytes": 99}, {"modified_age_bytes": 107}, "checkpoint limit"),
         ({}, {"checkpoint_age_bytes": 110}, "none of these"),
         ({}, {"checkpoint_age_bytes": 110, "pages_flushed": 900}, "checkpoint limit"),
+        ({"modified_age_bytes": 90, "redo_capacity_bytes": 132}, {"checkpoint_age_bytes": 98}, "checkpoint limit"),
+        ({"modified_age_bytes": 90, "redo_capacity_bytes": 132}, {"checkpoint_age_bytes": 90}, "none of these"),
     ],
 )
 def test_a_cause_is_absent_when_there_is_no_stall_and_goes_by_the_oldest_dirty_page(always, during, cause):
@@ -141,7 +143,7 @@ def test_a_cause_is_absent_when_there_is_no_stall_and_goes_by_the_oldest_dirty_p
 
 
 SAMPLED = [
-    *("checkpoint_age_bytes", "modified_age_bytes", "async_limit_bytes", "sync_limit_bytes"),
+    *("checkpoint_age_bytes", "modified_age_bytes", "async_limit_bytes", "sync_limit_bytes", "redo_capacity_bytes"),
     *("pages_flushed", "free_page_waits", "disk_busy_s"),
 ]
 

@@ -103,5 +103,6 @@ def _of_the_redo_log(counters: pd.DataFrame, io_capacity: float) -> Iterator[_Si
     for name, least in (("async", _NEAR), ("sync", 0.99)):
         share = age / counters[f"{name}_limit_bytes"]
         yield _Sign(REDO, share >= least, share, f"The redo log's age reached {{:.0%}} of its {name} flush limit.")
+    # MySQL 8 stops writers by the checkpoint's age, and with a small log it does so just short of three quarters.
     share = counters["checkpoint_age_bytes"] / counters["redo_capacity_bytes"]
-    yield _Sign(REDO, share >= 0.75, share, "The redo log was {:.0%} full, beyond where InnoDB flushes in a hurry.")
+    yield _Sign(REDO, share >= _NEAR * 0.75, share, "The redo log was {:.0%} full, and InnoDB never lets it fill.")
