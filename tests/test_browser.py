@@ -68,4 +68,4 @@ def test_jupyter_opens_on_a_rendered_start_page_that_leads_to_the_tour(tmp_path,
             page.locator(".jp-MarkdownViewer").get_by_role("link", name="the tour").click()
             assert "change a row" in page.locator(".jp-Notebook h1").inner_text()
         finally:
-            jupyter.terminate()
+            jupyter.kill()  # when asked to stop while a page is loading, Jupyter may wait for an idle thread for ever
