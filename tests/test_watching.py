@@ -111,6 +111,22 @@ def test_a_capture_tells_lock_stalls_from_a_quiet_application(tmp_path):
     assert found.to_numpy().tolist() == [[9, 13, "row locks"], [38, 42, "table or metadata locks"]]
 
 
+def test_a_stall_that_holds_the_sampler_up_is_named_by_the_sample_that_ran_into_it():
+    t_s = np.r_[0:21, 24:40]
+    each = {"t_s": t_s, "questions": 400 * np.arange(len(t_s)), "threads_at_work": 8, "threads_running": 10}
+
+    def stall(committing_at):
+        samples = pd.DataFrame(each | {"threads_committing": 8 * (t_s == committing_at)})
+        samples.loc[t_s > 20, "questions"] -= 390
+        metrics = samples.melt("t_s", var_name="metric").assign(trial_id=1)
+        tables = {"trials": pd.DataFrame({"trial_id": [1], "status": "ok"}), "metrics": metrics}
+        (found,) = lab.stalls(lab.Run(tables, {})).itertuples()
+        return found
+
+    assert stall(20).cause == "disk saturated" and "rests on one sample" in stall(20).evidence
+    assert stall(19).cause == "none of these" and "kept the sampler waiting" in stall(19).evidence
+
+
 def test_whole_seconds_of_uptime_make_no_stall(tmp_path):
     run = lab.import_logs(capture(tmp_path / "s.txt", (60, 500, status(9)), every_s=1.3), tmp_path / "run")
     assert lab.stalls(run).empty and list(lab.rates(run).questions_per_s[1:]) == pytest.approx([500] * 59, rel=0.02)

@@ -24,6 +24,7 @@ from innolab.workloads import catalog
 
 CALM_S, STALL_S = 5, 4
 FAST, STUCK = Disk(fsync_ms=0.2), Disk(fsync_ms=2000)
+SLOW = Disk(iops=10)  # a faster one makes only a stutter; with STUCK, 8.4 may not report its log until afterwards
 SETTINGS = {"innodb_buffer_pool_size": "32M", "innodb_redo_log_capacity": "8M", "log_bin": False}
 SETTINGS |= {"innodb_adaptive_flushing": False, "innodb_max_dirty_pages_pct_lwm": 0}  # so that the log can fill
 DATA = lab.sbtest(1, 6000).then(
@@ -73,8 +74,8 @@ def holding(server: Sandbox, *statements: str) -> None:
         time.sleep(STALL_S)
 
 
-def with_a_stuck_disk(server: Sandbox, batch: list[str], head_start_s: float = 0) -> None:
-    """A batch job runs meanwhile. A disk that is merely slow would make a stutter, which is not always a stall."""
+def with_a_disk(server: Sandbox, disk: Disk, batch: list[str], head_start_s: float = 0) -> None:
+    """The disk turns into this one for a while, and a batch job runs."""
 
     def job() -> None:
         with server.connect() as session:
@@ -82,7 +83,7 @@ def with_a_stuck_disk(server: Sandbox, batch: list[str], head_start_s: float = 0
                 session.rows(sql)
 
     assert server.disk
-    server.disk.run_at(STUCK)
+    server.disk.run_at(disk)
     (thread := threading.Thread(target=job)).start()
     time.sleep(STALL_S + head_start_s)
     server.disk.run_at(FAST)
@@ -119,17 +120,17 @@ def plant(engine: str, out: Path, *grants: str) -> dict[str, tuple[float, float]
             time.sleep(STALL_S)
             load.enter_context(users(server, VISIT))
         with episode("disk saturated"):
-            with_a_stuck_disk(server, [])
+            with_a_disk(server, STUCK, [])
         with episode("checkpoint limit"):  # commits no longer wait for the disk, so it is the log that stops them
             server.control.rows("SET GLOBAL innodb_flush_log_at_trx_commit = 0")
             batch = (f"UPDATE archive SET body = REPEAT('{n % 10}', 7000) WHERE id <= 10" for n in range(1000))
             while (now := counters.sample(server))["modified_age_bytes"] < 0.96 * now["async_limit_bytes"]:
                 server.control.rows(next(batch))
-            with_a_stuck_disk(server, ["UPDATE archive SET body = REPEAT('y', 7000) WHERE id <= 300"])
+            with_a_disk(server, SLOW, ["UPDATE archive SET body = REPEAT('y', 7000) WHERE id <= 300"])
         load.close()
         load.enter_context(users(server, BROWSE))
         with episode("no free pages"):
-            with_a_stuck_disk(server, ["UPDATE archive SET seen = seen + 1"], 1)
+            with_a_disk(server, STUCK, ["UPDATE archive SET seen = seen + 1"], 1)
         time.sleep(CALM_S)
     return planted
 

@@ -8,6 +8,7 @@ import pandas as pd
 REDO, PAGES, DISK = "checkpoint limit", "no free pages", "disk saturated"
 ROWS, TABLES = "row locks", "table or metadata locks"
 UNNAMED = ("none of these", "unknown")
+HELD_UP = 2.5  # times the usual gap between samples; after a longer one, the server had kept even the sampler waiting
 
 _RARE = 1 / 3  # of the samples outside stalls
 _NEAR = 0.95  # an age is sampled once a second and falls as soon as flushing starts, so near a limit counts as at it
@@ -46,17 +47,21 @@ def causes(
         return [{"cause": "unknown", "evidence": "There are no counters."}] * len(stalls)
     t_s = counters["t_s"]
     near = [t_s.between(stall.start_s - 0.5, stall.end_s + 1) for stall in stalls.itertuples()]
-    inside = [t_s.between(stall.start_s + 0.01, stall.end_s - 0.01) for stall in stalls.itertuples()]
+    held = -t_s.diff(-1) > HELD_UP * t_s.diff().median()  # such a sample ran into the stall, and so belongs to it
+    inside = [t_s.between(stall.start_s + 0.01 - 0.02 * held, stall.end_s - 0.01) for stall in stalls.itertuples()]
     calm = ~pd.concat(near, axis=1).any(axis=1)
     telling = [sign for sign in _signs(counters, disk_mb_per_s, io_capacity) if not sign.seen[calm].mean() > _RARE]
     lacking = [what for what, names in _WITHOUT.items() if counters[names].isna().all(axis=None)]
     unnamed = "No counter stands out." + f" The data has no {'; no '.join(lacking)}." * bool(lacking)
 
     def named(near: pd.Series, inside: pd.Series) -> dict[str, str]:
+        blind = inside.sum() == 1 and held[inside].all()
+        caveat = " The server kept the sampler waiting, so this rests on one sample." * bool(blind)
         for sign in telling:
             if sign.seen[inside].mean() >= 0.5 if sign.lasting else sign.seen[near].any():
-                return {"cause": sign.cause, "evidence": sign.words.format(sign.figure[near & sign.seen].max())}
-        return {"cause": UNNAMED[0], "evidence": unnamed}
+                evidence = sign.words.format(sign.figure[near & sign.seen].max())
+                return {"cause": sign.cause, "evidence": evidence + caveat}
+        return {"cause": UNNAMED[0], "evidence": unnamed + caveat}
 
     return list(map(named, near, inside))
 

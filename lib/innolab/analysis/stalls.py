@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from innolab.analysis.causes import UNNAMED, at_work, causes
+from innolab.analysis.causes import HELD_UP, UNNAMED, at_work, causes
 from innolab.analysis.rates import rates
 from innolab.results.run import Run
 
@@ -70,7 +70,7 @@ def _in_counters(counters: pd.DataFrame) -> pd.DataFrame:
         inside = running[(running.index > stall.start_s + 0.01) & (running.index < stall.end_s - 0.01)]
         before = running[(running.index <= stall.start_s + 0.01)].tail(_WATCHED_AROUND_S).median()
         busy = inside >= max(before, 1)
-        unanswered = stall.stall_s > 2.5 * usual_s * (len(inside) + 1)  # the server kept even the sampler waiting
+        unanswered = stall.stall_s > HELD_UP * usual_s * (len(inside) + 1)
         quiet.append(bool(len(inside) and busy.mean() < 0.5 and not unanswered))
         waited.append(bool(len(inside) or unanswered or running.empty))
     return found.assign(waited=waited)[~np.array(quiet, dtype=bool)]
