@@ -22,7 +22,8 @@ from innolab.servers.emulated_disk import Disk
 from innolab.servers.sandbox import Sandbox
 from innolab.workloads import catalog
 
-CALM_S, STALL_S = 5, 4
+CALM_S, STALL_S, LONGEST_S = 5, 4, 15
+STOPPED = 300  # statements in three seconds, which is a quarter of what the users ask for
 FAST, STUCK = Disk(fsync_ms=0.2), Disk(fsync_ms=2000)
 SLOW = Disk(iops=10)  # a faster one makes only a stutter; with STUCK, 8.4 may not report its log until afterwards
 SETTINGS = {"innodb_buffer_pool_size": "32M", "innodb_redo_log_capacity": "8M", "log_bin": False}
@@ -74,7 +75,17 @@ def holding(server: Sandbox, *statements: str) -> None:
         time.sleep(STALL_S)
 
 
-def with_a_disk(server: Sandbox, disk: Disk, batch: list[str], head_start_s: float = 0) -> None:
+def wait_for_a_stall(server: Sandbox) -> None:
+    """How soon a bad disk stops the users depends on what the server happens to be flushing."""
+    asked = [counters.status(server.control)["questions"]]
+    for second in range(1, LONGEST_S + 1):
+        time.sleep(1)
+        asked.append(counters.status(server.control)["questions"])
+        if second >= STALL_S and min(b - a for a, b in zip(asked, asked[3:], strict=False)) < STOPPED:
+            return
+
+
+def with_a_disk(server: Sandbox, disk: Disk, batch: list[str]) -> None:
     """The disk turns into this one for a while, and a batch job runs."""
 
     def job() -> None:
@@ -85,7 +96,7 @@ def with_a_disk(server: Sandbox, disk: Disk, batch: list[str], head_start_s: flo
     assert server.disk
     server.disk.run_at(disk)
     (thread := threading.Thread(target=job)).start()
-    time.sleep(STALL_S + head_start_s)
+    wait_for_a_stall(server)
     server.disk.run_at(FAST)
     thread.join()
 
@@ -130,7 +141,7 @@ def plant(engine: str, out: Path, *grants: str) -> dict[str, tuple[float, float]
         load.close()
         load.enter_context(users(server, BROWSE))
         with episode("no free pages"):
-            with_a_disk(server, STUCK, ["UPDATE archive SET seen = seen + 1"], 1)
+            with_a_disk(server, STUCK, ["UPDATE archive SET seen = seen + 1"])
         time.sleep(CALM_S)
     return planted
 
