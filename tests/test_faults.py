@@ -1,5 +1,6 @@
 """Real faults. Each must leave no process and no torn file, keep finished trials, say what happened, and resume."""
 
+import itertools
 import os
 import signal
 import socket
@@ -12,19 +13,25 @@ import pytest
 import innolab as lab
 from helpers import BRIEF, INNOLAB, SMALL, innolab, leftovers, require, wait_until, write_study
 from innolab import paths
+from innolab.load import sysbench, workers
+from innolab.load.drivers import DRIVERS
 from innolab.servers import engines, sandbox, snapshots
+
+BREAKDOWNS = pytest.mark.parametrize(
+    ("fault", "words"), [(signal.SIGKILL, "killed by SIGKILL"), (signal.SIGSTOP, "stopped answering")]
+)
 
 
 class Run:
     def __init__(self, tmp_path, environment, folder=None):
         self.folder = folder or tmp_path / "run"
-        self.environment = environment | {"INNOLAB_PATIENCE_S": "4"}
+        self.environment = environment
         self.command = ["run", str(write_study(tmp_path / "tiny.ipynb", repeats=2)), "-p", "run_dir", str(self.folder)]
 
-    def start(self):
+    def start(self, **variables):
         self.process = subprocess.Popen(
             [INNOLAB, *self.command],
-            env=self.environment,
+            env=self.environment | variables,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
@@ -71,9 +78,8 @@ def test_kill_9_of_the_kernel(tmp_path, marked):
 
 
 def test_kill_9_of_the_command(tmp_path, marked):
-    run = Run(tmp_path, marked)
-    run.environment["INNOLAB_PATIENCE_S"] = "600"
-    run.start().in_second_trial().running("mysqld")[0].suspend()  # so that the run cannot simply finish by itself
+    run = Run(tmp_path, marked).start(INNOLAB_PATIENCE_S="600")
+    run.in_second_trial().running("mysqld")[0].suspend()  # so that the run cannot simply finish by itself
     run.process.kill()
     run.ends_saying("").resumes()
 
@@ -84,14 +90,35 @@ def test_ctrl_c(tmp_path, marked):
     run.ends_saying("Interrupted").resumes()
 
 
-@pytest.mark.parametrize(
-    ("fault", "words"), [(signal.SIGKILL, "killed by SIGKILL"), (signal.SIGSTOP, "stopped answering")]
-)
+@BREAKDOWNS
 def test_the_server_breaks_down_mid_trial(tmp_path, marked, fault, words):
-    run = Run(tmp_path, marked).start().in_second_trial()
+    run = Run(tmp_path, marked).start(INNOLAB_PATIENCE_S="15").in_second_trial()
     run.running("mysqld")[0].send_signal(fault)
     resumed = run.ends_saying(words).resumes()
     assert words in resumed.failed.reason.item() and resumed.failed.qps.isna().all()
+
+
+@BREAKDOWNS
+@pytest.mark.parametrize(("driver", "logged_in"), [*((name, False) for name in DRIVERS), ("native", True)])
+def test_the_server_breaks_down_while_the_driver_connects(study, monkeypatch, driver, logged_in, fault, words):
+    require(driver == "sysbench" and sysbench.missing())
+    step = workers.Workers.spawn if logged_in else DRIVERS[driver]
+    repeats = itertools.count(1)
+
+    def broken_in_the_second_repeat(*arguments):
+        if next(repeats) == 2:
+            (server,) = (child for child in psutil.Process().children() if child.name().startswith("mysqld"))
+            server.send_signal(fault)
+            os.waitid(os.P_PID, server.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+            monkeypatch.setenv("INNOLAB_PATIENCE_S", "5")
+        return step(*arguments)
+
+    if logged_in:
+        monkeypatch.setattr(workers.Workers, "spawn", broken_in_the_second_repeat)
+    else:
+        monkeypatch.setitem(DRIVERS, driver, broken_in_the_second_repeat)
+    run = study.measure("load", [{}], engine="mysql-5.5", driver=driver, processes=1, **BRIEF | {"repeats": 2})
+    assert run.trials.repeat.tolist() == [1] and words in run.failed.reason.item()
 
 
 @pytest.fixture

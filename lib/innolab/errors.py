@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+FROZEN = "the server stopped answering"
+
 
 class LabError(Exception):
     """A failure whose message names the cause and the remedy. It is shown without a traceback."""

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from innolab import processes
-from innolab.errors import TrialFailed
+from innolab.errors import FROZEN, TrialFailed
 from innolab.experiment import checks, support
 from innolab.experiment.recording import Recording, Stretch
 from innolab.experiment.setup import Setup
@@ -104,7 +104,7 @@ class Recorder:
         if done:
             self._finish(done)
         elif elapsed > self._seconds + processes.patience():
-            raise TrialFailed("the server stopped answering")
+            raise TrialFailed(FROZEN)
         elif elapsed >= sample_at:
             self._sample(self.recording.clock + elapsed)
         self._pulse()
@@ -117,7 +117,7 @@ class Recorder:
     def _finish(self, done: Slice) -> None:
         beside = self._beside.wait(processes.patience()) if self._beside else Slice()
         if not beside:
-            raise TrialFailed("the server stopped answering")
+            raise TrialFailed(FROZEN)
         usage = self._usage[1] - self._usage[0]
         self.recording.stretches.append(Stretch(self._phase, self._seconds, done, beside, usage))
         self.recording.clock += done.seconds

@@ -16,7 +16,7 @@ from pathlib import Path
 from subprocess import PIPE, STDOUT, Popen
 
 from innolab import processes
-from innolab.errors import TrialFailed
+from innolab.errors import FROZEN, TrialFailed
 from innolab.load import lua
 from innolab.load.interface import RETRIED, Job, Slice
 
@@ -84,7 +84,9 @@ class Sysbench:
             self._output.follow(self._process)
             deadline = time.monotonic() + processes.patience() + self.job.threads / 20
             while "Threads started!" not in self._log[-1:]:
-                if not (item := self._output.next(deadline)) or item[1] is None:
+                if not (item := self._output.next(deadline)):
+                    raise TrialFailed(f"{FROZEN} while sysbench was connecting")
+                if item[1] is None:
                     raise self._failure()
                 self._log.append(item[1])
 

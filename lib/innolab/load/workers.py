@@ -18,7 +18,7 @@ from subprocess import PIPE, STDOUT, Popen
 from typing import Any
 
 from innolab import processes
-from innolab.errors import TrialFailed
+from innolab.errors import FROZEN, TrialFailed
 from innolab.load.interface import TICK_NS, Job, Slice
 
 
@@ -38,7 +38,7 @@ class Workers:
             deadline = time.monotonic() + processes.patience() + job.threads / 20
             for _ in self._workers:
                 if not (line := self._next_line(deadline)):
-                    raise TrialFailed("the server did not answer while the driver was connecting")
+                    raise TrialFailed(f"{FROZEN} while the driver was connecting")
                 self.io = line[1] or None
         except BaseException:
             self.close()

@@ -13,7 +13,7 @@ import pymysql
 import sqlalchemy
 
 from innolab import processes
-from innolab.errors import LabError
+from innolab.errors import FROZEN, LabError, TrialFailed
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Address:
             for sql in session:
                 connection.query(sql)
         except pymysql.Error as error:
-            raise LabError(f"Cannot set up a connection for load: {error.args[-1]}.") from None
+            raise lost(error) or LabError(f"Cannot set up a connection for load: {error.args[-1]}.") from None
         return connection
 
     @contextmanager
@@ -73,6 +73,14 @@ class Address:
         # Left to itself, PyMySQL prefers TLS and builds a context for every connection, which takes milliseconds.
         security = {"ssl": _tls_context(self.tls_ca)} if self.tls else {"ssl_disabled": True}
         return {**where, **security, "autocommit": True, "read_timeout": timeout or processes.patience()}
+
+
+def lost(error: BaseException) -> TrialFailed | None:
+    """What PyMySQL's error says of the connection, or None if it is an answer from the server."""
+    code, message = (*error.args, 0, "")[:2]
+    if isinstance(code, int) and code and not 2000 <= code < 3000:  # the 2000s are the client's own
+        return None
+    return TrialFailed(FROZEN if "timed out" in str(message) else f"no connection to the server ({message})")
 
 
 @functools.cache

@@ -9,8 +9,8 @@ import pandas as pd
 import pymysql
 import sqlalchemy
 
-from innolab.errors import LabError, TrialFailed
-from innolab.servers.address import Address
+from innolab.errors import LabError
+from innolab.servers.address import Address, lost
 
 _NO_LIMITS = (
     *("max_execution_time = 0", "max_statement_time = 0", "sql_big_selects = 1", "sql_safe_updates = 0"),
@@ -107,10 +107,5 @@ def _explained() -> Iterator[None]:
     try:
         yield
     except (sqlalchemy.exc.DBAPIError, pymysql.Error) as error:
-        code, message = (*getattr(getattr(error, "orig", error), "args", ()), 0, "")[:2]
-        if isinstance(code, int) and code and not 2000 <= code < 3000:  # the 2000s are the client's own
-            raise SqlError(code, str(message)) from None
-        frozen = "timed out" in str(message)
-        raise TrialFailed(
-            "the server stopped answering" if frozen else f"no connection to the server ({message})"
-        ) from None
+        cause = getattr(error, "orig", error)
+        raise lost(cause) or SqlError(cause.args[0], str(cause.args[1])) from None
