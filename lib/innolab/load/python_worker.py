@@ -17,6 +17,7 @@ import pymysql
 from innolab.errors import LabError
 from innolab.load import fetching
 from innolab.load.interface import RETRIED, TICK_NS, Job
+from innolab.servers.address import lost
 from innolab.workloads.script import Statement
 
 SECOND = 10**9
@@ -148,7 +149,7 @@ def main() -> None:
         for line in sys.stdin.buffer:
             run_slice(pool, clients, Tally(int(line), rate))
     except pymysql.Error as error:
-        print(f"fatal the connection to the server was lost ({error})", flush=True)
+        print(f"fatal {lost(error) or error}", flush=True)
     except (LabError, ArithmeticError, ValueError, RuntimeError) as error:
         print(f"fatal {error}", flush=True)
     os._exit(0)  # without waiting for threads that a dead server has left hanging
