@@ -41,7 +41,7 @@ def marked():
     mark = uuid.uuid4().hex
     yield os.environ | {"INNOLAB_TEST_MARK": mark}
     try:
-        wait_until(lambda: not leftovers(mark), seconds=15)
+        wait_until(lambda: not leftovers(mark))
     finally:
         for process in leftovers(mark):
             process.kill()

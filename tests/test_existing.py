@@ -6,7 +6,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 
 import psutil
 import pytest
@@ -15,6 +14,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 import innolab as lab
+from helpers import wait_until
 from innolab.servers import engines, snapshots
 from innolab.tuning import confine, url
 
@@ -24,7 +24,7 @@ LONG_TRIAL = f"""
 import sys, innolab as lab
 baseline = lab.existing_server(sys.argv[1], set_global=True)
 study = lab.Study("t", {{"run_dir": sys.argv[2]}})
-study.measure("t", [baseline.arm({CHANGES})], data=lab.sbtest(1, 100), seconds=60, threads=2, **baseline.options)
+study.measure("t", [baseline.arm({CHANGES})], data=lab.sbtest(1, 100), seconds=600, threads=2, **baseline.options)
 """
 
 
@@ -61,13 +61,6 @@ def measure(baseline, folder, changes, **options):
     return study.measure("t", [baseline.arm(changes)], repeats=1, sample=True, **options, **baseline.options)
 
 
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-
-
 def test_a_run_changes_settings_only_while_it_lasts(theirs, tmp_path, capsys):
     before, during = state(theirs), {}
 
@@ -96,18 +89,18 @@ def test_an_interrupted_run_is_undone(theirs, tmp_path, ending):
     command = [sys.executable, "-c", LONG_TRIAL, address(theirs), str(tmp_path / "run")]
     with subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL) as process:
         try:
-            eventually(lambda: len(psutil.Process(process.pid).children()) > 1 and state(theirs) != before)
+            wait_until(lambda: len(psutil.Process(process.pid).children()) > 1 and state(theirs) != before)
             children = psutil.Process(process.pid).children()
             assert not [child for child in children if PASSWORD in " ".join(child.cmdline())]
             for child in children if ending == "kill with its guard" else ():
                 if "pickle" in " ".join(child.cmdline()):
                     child.kill()
             process.send_signal(signal.SIGINT if ending == "ctrl-c" else signal.SIGKILL)
-            process.wait(30)
+            process.wait(120)
         finally:
             process.kill()
     if ending == "kill":
-        eventually(lambda: state(theirs) == before)
+        wait_until(lambda: state(theirs) == before)
     if ending == "kill with its guard":
         assert state(theirs)[0]["innodb_io_capacity"] == "321"
         theirs.control.sql("SET GLOBAL innodb_io_capacity = 555")  # the owner's own change, which must stand

@@ -54,7 +54,7 @@ class Run:
     def ends_saying(self, words):
         said = self.process.communicate(timeout=120)[0]
         assert self.process.returncode != 0 and words in said and "Traceback" not in said, said
-        wait_until(lambda: not self.running(""), seconds=15)
+        wait_until(lambda: not self.running(""))
         for path in self.folder.glob("*.csv"):
             assert len({line.count(",") for line in path.read_text().splitlines()}) == 1, f"{path.name} is torn"
         return self

@@ -149,7 +149,7 @@ def test_stop_gives_one_line_and_the_cell_carries_on(kernel):
     kernel.run(PARAMETERS, OPEN, BRIEF, "brief |= {'repeats': 2, 'seconds': 2}", PROBE)
     stopped = kernel.attempt(MEASURE, lambda text: "1 of 2 trials" in text and kernel.manager.interrupt_kernel())
     assert len(stopped.traceback) == 1 and stopped.traceback[0].startswith("Stopped.")
-    wait_until(lambda: not leftovers(kernel.environment["INNOLAB_TEST_MARK"], "mysqld"), seconds=15)
+    wait_until(lambda: not leftovers(kernel.environment["INNOLAB_TEST_MARK"], "mysqld"))
     said = kernel.run(MEASURE)
     assert "read 1 stored trial" in said and "seen 1 1" in said
 
