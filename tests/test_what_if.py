@@ -35,8 +35,13 @@ def test_two_commands_name_the_statements_that_change_and_keep_the_values_out(tm
     changes = pd.read_csv(tmp_path / "run/changes.csv").set_index("script")
     assert len(changes) == 10 and changes.error.isna().all() and not changes.result_changed.any()
     assert set(changes.index[changes.plan_changed]) == {"select_orders", "select_reviews"}
-    assert (changes.ratio.idxmin(), changes.ratio.idxmax()) == ("select_orders", "select_reviews")
     run = lab.read_run(tmp_path / "run")
+    alone = run.experiment("alone").table("scripts").pivot(index="script", columns="side")
+    slower = dict(alone.mean_ms.after / alone.mean_ms.before)
+    assert changes.ratio.to_dict() == pytest.approx(slower, rel=1e-3, abs=1e-4)  # it is stored with four decimals
+    # A smoke trial lasts a few scheduler ticks, so the work is told by its rows and not by its time.
+    work = (alone.rows_examined.after + 1) / (alone.rows_examined.before + 1)
+    assert (work.index[work < 0.1].tolist(), work.index[work > 10].tolist()) == (["select_orders"], ["select_reviews"])
     assert not run.trials.errors.any() and run.table("build").grew_mb[0] > 0.1
     assert "@example.com" in (tmp_path / "load/select_customers.values").read_text()
     assert not [path for path in (tmp_path / "run").rglob("*.*") if b"@example.com" in path.read_bytes()]
