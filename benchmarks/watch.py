@@ -14,10 +14,10 @@ from pathlib import Path
 import psutil
 
 import innolab as lab
+from innolab.live import watching
 from innolab.load import native
 from innolab.load.interface import Job
 from innolab.servers import engines, snapshots
-from innolab.tuning import watching
 from innolab.workloads import catalog
 
 data = lab.sbtest()

@@ -7,7 +7,7 @@ import pytest
 
 import innolab as lab
 from helpers import leftovers, wait_until
-from innolab.experiment import executors
+from innolab.measuring import executors
 
 matplotlib.use("Agg")
 

@@ -12,8 +12,8 @@ import psutil
 import pytest
 
 import innolab as lab
-from innolab.experiment.surroundings import OUTPUT
 from innolab.servers import engines, snapshots
+from innolab.study.surroundings import OUTPUT
 
 ROOT = Path(__file__).parents[1]
 NOTEBOOKS = sorted(path.stem for path in (ROOT / "notebooks").glob("*.ipynb"))

@@ -4,7 +4,7 @@ import pytest
 
 import innolab as lab
 from innolab.analysis.findings import Claim, judge
-from innolab.experiment.limits import limit
+from innolab.measuring.limits import limit
 
 
 @pytest.mark.parametrize("repeats", [3, 12])

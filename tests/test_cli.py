@@ -7,7 +7,7 @@ import pytest
 import innolab as lab
 from helpers import NOTEBOOKS, ROOT, innolab, write_study
 from innolab.analysis import articles
-from innolab.experiment.parameters import load_yaml, resolve
+from innolab.study.parameters import load_yaml, resolve
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import pytest
 
-from innolab.experiment import description, plan, setup
+from innolab.planning import plan, setup
+from innolab.store import description
 
 SOURCE = """
 import time

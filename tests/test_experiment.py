@@ -8,8 +8,8 @@ import pytest
 
 import innolab as lab
 from helpers import BRIEF, require
-from innolab.experiment import plan, setup, support
 from innolab.host import machine
+from innolab.planning import plan, setup, support
 from innolab.results import folder
 
 

@@ -12,8 +12,8 @@ import innolab as lab
 from helpers import NOTEBOOKS, ROOT, execute_here, innolab
 from innolab.analysis import articles
 from innolab.cli import notebooks
-from innolab.experiment.parameters import assigned_names
-from innolab.experiment.staleness import _names_set
+from innolab.study.parameters import assigned_names
+from innolab.study.staleness import _names_set
 
 MEASURING = [name for name in NOTEBOOKS if name not in ("compare_runs", "diagnose")]
 LESSONS = [name for name in NOTEBOOKS if re.match("0[1-9]", name)]  # test_lessons.py runs these

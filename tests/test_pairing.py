@@ -10,9 +10,10 @@ import pytest
 
 import innolab as lab
 from helpers import BRIEF, require
-from innolab.experiment import executors, limits, plan, setup
 from innolab.host import cpu, topology
 from innolab.load import sysbench
+from innolab.measuring import executors, limits
+from innolab.planning import plan, setup
 
 DIARY = BRIEF["data"].then("CREATE TABLE diary (id INT AUTO_INCREMENT PRIMARY KEY, arm INT, at DOUBLE)")
 UNSYNCED = {"innodb_flush_log_at_trx_commit": 0, "log_bin": False}

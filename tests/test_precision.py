@@ -7,7 +7,7 @@ import pytest
 import innolab as lab
 from helpers import BRIEF
 from innolab.analysis.precision import repeats_needed
-from innolab.experiment.repeats import Goal
+from innolab.measuring.repeats import Goal
 
 
 def repeat_of(random, truth):

@@ -18,10 +18,10 @@ from pymysql.converters import escape_string
 
 import innolab as lab
 from helpers import require, started
+from innolab.database.querylog import patterns
+from innolab.database.querylog.convert import convert
 from innolab.load import dry_run
 from innolab.servers.connection import Connection
-from innolab.tuning.querylog import patterns
-from innolab.tuning.querylog.convert import convert
 from innolab.workloads import catalog
 
 BANNER = "mysqld, Version: 8.4.2 (Source). started with:\nTcp port: 0  Unix socket: s\nTime    Id Command    Argument\n"

@@ -69,7 +69,7 @@ def test_its_names_and_arguments_are_still_there(release):
 
 def test_its_notebook_parameters_are_still_there(release):
     from innolab.cli import notebooks
-    from innolab.experiment.parameters import assigned_names
+    from innolab.study.parameters import assigned_names
 
     for name in (*MEASURED, "compare_runs"):
         cells = [cell for cell in notebook(release, name).cells if "parameters" in cell.metadata.get("tags", [])]

@@ -12,9 +12,9 @@ import pytest
 import innolab as lab
 from helpers import BRIEF, execute_here, require
 from innolab.cli import notebooks
+from innolab.options import optionfile
+from innolab.options.sanitise import sanitise
 from innolab.servers import dialect, engines
-from innolab.tuning import optionfile
-from innolab.tuning.sanitise import sanitise
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "data/reference/tuning_session"

@@ -11,8 +11,8 @@ import pytest
 import innolab as lab
 from helpers import ROOT, execute_here, innolab, started, wait_until
 from innolab.cli import notebooks
+from innolab.database.querylog.patterns import without_values
 from innolab.servers import counters, dialect
-from innolab.tuning.querylog.patterns import without_values
 
 PLANTING = runpy.run_path(ROOT / "tools/plant_stalls.py")
 PROCESS, MORE = "PROCESS ON *.*", "SELECT ON performance_schema.*"

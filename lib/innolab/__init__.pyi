@@ -19,10 +19,9 @@ from .analysis.style import palette as palette
 from .analysis.timeline import plot_flushing as plot_flushing
 from .analysis.usl import fit_usl as fit_usl
 from .builds.bolt import Bolt as Bolt
+from .database.dumps import sql_data as sql_data
+from .database.own_database import OwnDatabase as OwnDatabase
 from .errors import LabError as LabError
-from .experiment.arms import grid as grid
-from .experiment.parameters import Parameter as Parameter
-from .experiment.study import Study as Study
 from .host.topology import cpu_sets as cpu_sets
 from .importing import gather_runs as gather_runs
 from .importing import import_logs as import_logs
@@ -32,6 +31,9 @@ from .lessons.drawing import plot_timeline as plot_timeline
 from .lessons.drawing import plot_tree as plot_tree
 from .lessons.pages import index_pages as index_pages
 from .lessons.stage import Stage as Stage
+from .live.existing import existing_server as existing_server
+from .options.sanitise import read_option_file as read_option_file
+from .planning.arms import grid as grid
 from .probes.disk import disk_capacity as disk_capacity
 from .probes.kernel import context_switches as context_switches
 from .probes.kernel import host_costs as host_costs
@@ -43,11 +45,9 @@ from .probes.waits import mutex_waits as mutex_waits
 from .results.folder import read_run as read_run
 from .results.run import Run as Run
 from .servers.public import sandbox as sandbox
-from .tuning.dumps import sql_data as sql_data
-from .tuning.existing import existing_server as existing_server
+from .study.parameters import Parameter as Parameter
+from .study.study import Study as Study
 from .tuning.knobs import knobs as knobs
-from .tuning.own_database import OwnDatabase as OwnDatabase
-from .tuning.sanitise import read_option_file as read_option_file
 from .tuning.session import Tuning as Tuning
 from .workloads.catalog import workload_text as workload_text
 from .workloads.datasets import sbtest as sbtest

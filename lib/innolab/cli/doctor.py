@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from innolab import paths, processes, progress
 from innolab.builds import rewriting
-from innolab.experiment import support
 from innolab.host import machine
+from innolab.planning import support
 from innolab.programs import binaries
 from innolab.servers import engines
 

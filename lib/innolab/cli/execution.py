@@ -20,7 +20,7 @@ from papermill.engines import Engine, papermill_engines
 from innolab import paths, progress
 from innolab.cli import report
 from innolab.errors import LabError
-from innolab.experiment.surroundings import OUTPUT
+from innolab.study.surroundings import OUTPUT
 
 _LOGGED_EVERY_S = 60  # where the output is no terminal, progress gets a line only after so long a silence
 _last_line = [0.0]

@@ -18,7 +18,7 @@ from innolab import paths, progress, textfile
 from innolab.analysis import articles
 from innolab.cli import notebooks
 from innolab.errors import LabError
-from innolab.experiment.parameters import load_yaml
+from innolab.study.parameters import load_yaml
 
 app = typer.Typer(
     help="MySQL/InnoDB performance studies as Jupyter notebooks. In a checkout, ./lab also has `test` and `exec`.",
@@ -98,7 +98,7 @@ def workload(
     scripts: Annotated[int, typer.Option(min=1, help="How many kinds of transaction to keep at most.")] = 40,
 ) -> None:
     """Turn slow logs or general logs into a workload."""
-    from innolab.tuning.querylog.convert import convert
+    from innolab.database.querylog.convert import convert
 
     print(*convert(logs, out, database, scripts), sep="\n")
 
@@ -111,7 +111,7 @@ def watch(
     every: Annotated[float, typer.Option(min=0.2, help="Seconds between samples.")] = 1,
 ) -> None:
     """Record a running server under its own load. It changes nothing there."""
-    from innolab.tuning.watching import record
+    from innolab.live.watching import record
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     record(server, out, seconds, every)

@@ -8,7 +8,7 @@ import nbformat
 
 from innolab import paths
 from innolab.errors import LabError, did_you_mean
-from innolab.experiment import parameters as params
+from innolab.study import parameters as params
 
 
 def studies() -> dict[str, Path]:

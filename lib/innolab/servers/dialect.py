@@ -1,5 +1,6 @@
 """Every difference between engines that a study has to care about. Studies use MySQL 8.4's names."""
 
+import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -212,3 +213,9 @@ def normal(value: Any) -> float | str:
     if (number := sizes.number(text)) is not None:
         return number
     return {"ON": 1, "TRUE": 1, "YES": 1, "OFF": 0, "FALSE": 0, "NO": 0}.get(text, text)
+
+
+def without_mode(text: str, mode: str) -> str | None:
+    """Text with a list of SQL modes in it, less one of them; or None if that is not among them."""
+    shorter = re.sub(rf"\b{mode},|,?\b{mode}\b", "", text, count=1, flags=re.IGNORECASE) if mode else text
+    return shorter if shorter != text else None

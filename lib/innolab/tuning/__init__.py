@@ -1,1 +1,1 @@
-"""What serves only a user's own database: an option file, a running server, a dump, and the knobs to try."""
+"""The search for better settings."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from innolab import progress
 from innolab.errors import LabError
-from innolab.experiment.arms import grid
+from innolab.planning.arms import grid
 from innolab.tuning.knobs import Knob
 
 _MOST_ASKED = 300

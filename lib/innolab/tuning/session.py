@@ -14,10 +14,10 @@ from innolab.analysis.intervals import Estimate
 from innolab.analysis.rates import rates
 from innolab.analysis.stalls import stalls
 from innolab.errors import LabError
-from innolab.experiment.study import Study
+from innolab.options.baseline import Baseline
 from innolab.results.run import Run
+from innolab.study.study import Study
 from innolab.tuning import proposals, recommendation
-from innolab.tuning.baseline import Baseline
 from innolab.tuning.knobs import Knob
 from innolab.tuning.recommendation import parts
 from innolab.tuning.search import search

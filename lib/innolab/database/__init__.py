@@ -1,0 +1,1 @@
+"""A user's dump and query log, and their replay."""

@@ -1,0 +1,114 @@
+"""A user's SQL files as a data set, which reaches the server as the bytes that the mysql client would send."""
+
+import copy
+import functools
+import hashlib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from innolab import paths
+from innolab.database import restoring
+from innolab.database.streams import Stream
+from innolab.errors import LabError
+from innolab.workloads import sqltext
+from innolab.workloads.datasets import Change, Dataset, fingerprint
+
+_VERSION = 3  # raise it whenever the same file would give other rows
+_KEPT_IN_MEMORY = 16 << 20
+_SETS_CHARSET = re.compile(r"(/\*!\d*\s*)?SET\b.*\b(NAMES|CHAR(ACTER)?\s*SET|character_set_client)\b", re.I | re.S)
+_USE = re.compile(rf"\n(?:USE|use) +({restoring.NAME}) *;")
+_HEADING = re.compile(r"^-- (?:Host: .*)?\s*Database ?: `?([^`\s]+)", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class _Survey:
+    """What a first pass over a file shows."""
+
+    digest: str
+    size: int
+    databases: tuple[str, ...]  # that it names with USE
+    heading: str  # the database that its opening comments name
+    binary: bool
+    unfinished: bool
+
+
+@dataclass(frozen=True)
+class _File:
+    stream: Stream
+    stamp: tuple[int, int]
+    survey: _Survey
+    database: str
+
+    def __call__(self) -> Iterator[tuple[str, str] | Change]:
+        """A byte that is not UTF-8 travels as a surrogate escape, which Connection.send() turns back into that byte."""
+        stream, survey = self.stream, self.survey
+        if stream.content is None and _stamp(stream.path) != self.stamp:
+            raise LabError(f"{stream.name} has changed since it was named. Run the cell that names it again.")
+        if survey.unfinished:
+            yield Change(stream.name, "the line `Dump completed`", "missing", "the dump may have been cut off")
+        # The client takes a NUL only with --binary-mode, and only that mode keeps CRLF.
+        blocks = (block if survey.binary else block.replace("\r\n", "\n") for block in stream.blocks("Loading"))
+        adapter = restoring.Adapter(self.database, survey.heading, survey.databases)
+        for line, sql in sqltext.statements(blocks, stream.name):
+            yield from adapter.steps(where := f"{stream.name}, line {line}", sql)
+            if stream.recoded and _SETS_CHARSET.match(sql):  # UTF-16 is sent as UTF-8, whatever it was dumped in
+                yield where, "SET character_set_client = utf8mb4"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker on another host gets the file's bytes, since it may not have the file."""
+        stream = copy.copy(self.stream)
+        stream.content = stream.path.read_bytes() if stream.content is None else stream.content
+        return _File, (stream, self.stamp, self.survey, self.database)
+
+
+def sql_data(*files: str | Path, database: str = "") -> Dataset:
+    """The schema and data that SQL files create, such as a dump. Of several databases, `database` chooses one."""
+    parts = [_opened(str(file)) for file in files]
+    named = list(dict.fromkeys(name for part in parts for name in part.survey.databases))
+    chosen = restoring.choose(named, database, ", ".join(part.stream.name for part in parts if part.survey.databases))
+    key = fingerprint("sql", _VERSION, chosen, *(part.survey.digest for part in parts))
+    size = 2 * sum(part.survey.size for part in parts)
+    return Dataset("sql", key, size, {}, [replace(part, database=chosen) for part in parts], restoring.repair)
+
+
+def database_of(data: Dataset) -> str:
+    """The name that the data had where it was dumped, if the files say."""
+    files = [part for part in data.parts if isinstance(part, _File)]
+    return next((name for file in files if (name := file.database or file.survey.heading)), "")
+
+
+def _opened(name: str) -> _File:
+    path = paths.locate(name)
+    try:
+        stamp = _stamp(path)
+        content = path.read_bytes() if stamp[0] <= _KEPT_IN_MEMORY else None
+    except OSError as error:
+        raise LabError(f"Cannot read {name}: {error.strerror}.") from None
+    stream = Stream(path.absolute(), name, content)
+    return _File(stream, stamp, _survey_once(stream.path, name, stamp) if content is None else _survey(stream), "")
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    return path.stat().st_size, path.stat().st_mtime_ns
+
+
+@functools.cache
+def _survey_once(path: Path, name: str, stamp: tuple[int, int]) -> _Survey:
+    return _survey(Stream(path, name))
+
+
+def _survey(stream: Stream) -> _Survey:
+    digest, size, binary, head, tail = hashlib.sha256(), 0, False, "", ""
+    databases: dict[str, None] = {}
+    for block in stream.blocks("Reading"):
+        digest.update(block.encode(errors="surrogateescape"))
+        size, binary, head = size + len(block), binary or "\0" in block, head or block[:4096]
+        tail = (tail + block[-200:])[-200:]
+        databases |= dict.fromkeys(map(restoring.unquoted, _USE.findall("\n" + block)))
+    digest.update(bytes([stream.recoded]))
+    heading = found[1] if (found := _HEADING.search(head)) else ""
+    unfinished = bool(re.search(r"^-- (MySQL|MariaDB) dump", head, re.MULTILINE)) and "-- Dump completed" not in tail
+    return _Survey(digest.hexdigest(), size, tuple(databases), heading, binary, unfinished)

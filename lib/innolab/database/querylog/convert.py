@@ -1,0 +1,138 @@
+"""The command `workload`: logs in; scripts, their weights and an account of every statement out."""
+
+import math
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import pandas as pd
+import yaml
+
+from innolab import paths
+from innolab.database.querylog import events, scripts
+from innolab.database.querylog.patterns import Pattern
+from innolab.database.querylog.transactions import Collector, Shape
+from innolab.database.restoring import SYSTEM
+from innolab.database.streams import CutOff, Stream
+from innolab.errors import LabError
+from innolab.results.folder import write_table
+from innolab.workloads import values
+from innolab.workloads.catalog import LISTING
+
+_Kinds = dict[tuple[Pattern, ...], Shape]
+
+
+def convert(logs: Sequence[Path], out: Path, database: str = "", most_scripts: int = 40) -> list[str]:
+    """Returns what the user should be told."""
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise LabError(f"{out} is not empty, and is never overwritten. Choose a new folder.")
+    collector, notes = Collector(), []
+    for log in dict.fromkeys(logs):
+        try:
+            collector.add(events.read(Stream(log, str(log))))
+        except CutOff:
+            notes.append(f"{log} is compressed and cut off, so its end is missing.")
+    collector.finish()
+    if not collector.patterns.tallies:
+        raise LabError(" ".join([*notes, f"{', '.join(map(str, logs))} holds no statement. Was long_query_time 0?"]))
+    database = _choose_database(collector, database)
+    kinds = _most_important(_of_database(collector, database), most_scripts)
+    out.mkdir(mode=0o700, parents=True, exist_ok=True)
+    statements = _account(collector)
+    write_table(out, "statements", statements)
+    if not kinds:
+        raise LabError(f"The log has no statement that can be run again. {out / 'statements.csv'} says why of each.")
+    _write_scripts(kinds, out, database)
+    return [*_summary(collector, kinds, database), *notes, *_next_steps(out)]
+
+
+def _choose_database(collector: Collector, wanted: str) -> str:
+    seen = [name for name, _ in collector.databases.most_common() if name not in ("", *SYSTEM)]
+    if wanted and seen and wanted not in seen:
+        raise LabError(f"The log has no statement in the database {wanted}. It has: {', '.join(seen)}.")
+    return wanted or "".join(seen[:1])
+
+
+def _of_database(collector: Collector, database: str) -> _Kinds:
+    """A statement whose database the log does not name is taken to be in this one."""
+    kinds: _Kinds = {}
+    for (name, patterns), shape in collector.shapes.items():
+        if name not in ("", database):
+            _leave_out(patterns, shape, f"it ran in the database {name}")
+        elif (known := kinds.setdefault(patterns, shape)) is not shape:
+            known.count, known.weight = known.count + shape.count, known.weight + shape.weight
+            known.seconds, known.rows = known.seconds + shape.seconds, known.rows + shape.rows
+    return kinds
+
+
+def _most_important(kinds: _Kinds, most: int) -> _Kinds:
+    ranked = sorted(kinds.items(), key=lambda kind: (-kind[1].seconds, -kind[1].weight))
+    for patterns, shape in ranked[most:]:
+        _leave_out(patterns, shape, f"its transaction is not among the {most} that take most time; see --scripts")
+    return dict(ranked[:most])
+
+
+def _leave_out(patterns: Sequence[Pattern], shape: Shape, why: str) -> None:
+    for pattern in patterns:
+        pattern.tally.left_out[why] += shape.count
+
+
+def _account(collector: Collector) -> pd.DataFrame:
+    rows = []
+    for fingerprint, tally in collector.patterns.tallies.items():
+        lost = tally.left_out.total()
+        action = "kept" if not lost else "left out" if lost == tally.count else "partly kept"
+        why = "; ".join(why if n == tally.count else f"{n} left out: {why}" for why, n in tally.left_out.most_common())
+        seconds = round(tally.seconds, 6) if collector.fastest_s < math.inf else math.nan
+        rows.append((fingerprint, tally.count, seconds, action, why))
+    table = pd.DataFrame(rows, columns=["fingerprint", "count", "total_s", "action", "why"])
+    return table.sort_values(["total_s", "count"], ascending=False, kind="stable")
+
+
+def _write_scripts(kinds: _Kinds, out: Path, database: str) -> None:
+    weights: dict[str, int] = {}
+    for patterns, shape in kinds.items():
+        script = scripts.write(patterns, shape.rows, database, weights)
+        took = f", which took {1000 * shape.seconds / shape.weight:.3g} ms on average" if shape.seconds else ""
+        heading = f"-- The log has {shape.count:,} of these{took}.\n"
+        (out / f"{script.name}.sql").write_text(heading + script.sql, encoding="utf-8", errors="replace")
+        if script.values:
+            (out / f"{script.name}{values.SUFFIX}").write_text(script.values, encoding="utf-8", errors="replace")
+        weights[script.name], shape.rows = shape.weight, []
+    mix = {str(out.absolute() / f"{name}.sql"): weight for name, weight in weights.items()}
+    heading = "# Each script with its weight, which is how often it ran. Delete a line to leave a script out.\n"
+    listing = yaml.safe_dump({"workload": mix}, sort_keys=False, allow_unicode=True, width=math.inf)
+    (out / LISTING).write_text(heading + listing, encoding="utf-8")
+
+
+def _summary(collector: Collector, kinds: _Kinds, database: str) -> Iterator[str]:
+    tallies = collector.patterns.tallies.values()
+    logged, left_out = sum(tally.count for tally in tallies), sum((tally.left_out for tally in tallies), Counter[str]())
+    yield f"The log has {logged:,} statements with {len(tallies):,} fingerprints."
+    covered = f"{1 - left_out.total() / logged:.1%} of the statements"
+    if collector.seconds:
+        covered += f" and {sum(shape.seconds for shape in kinds.values()) / collector.seconds:.1%} of the logged time"
+    yield f"{len(kinds)} scripts{f' for the database {database}' * bool(database)} cover {covered}."
+    yield from (f"  Left out {count:,}: {why}." for why, count in left_out.most_common())
+    if collector.fastest_s == math.inf:
+        yield "A general log has no times, so the scripts were chosen by their counts."
+    else:
+        yield (
+            f"The fastest logged statement took {1000 * collector.fastest_s:.3g} ms"
+            + (", so this log has a threshold." if collector.has_threshold() else ".")
+            + " Unless long_query_time was 0, the log misses the fast statements, and the weights favour slow ones."
+        )
+    if collector.rates:
+        yield f"The log holds 1 in {' or '.join(map(str, sorted(collector.rates)))}, and the weights allow for that."
+    if collector.unconnected:
+        yield (
+            f"{collector.unconnected:,} statements could not be put back into transactions, because the log names no "
+            "connection or samples single statements. Each runs alone."
+        )
+
+
+def _next_steps(out: Path) -> Iterator[str]:
+    yield f"\nThe files in {paths.shown(out)} hold values from the log. Guard them as you would the database."
+    command = os.environ.get("INNOLAB_COMMAND", "innolab")
+    yield f"Next: {command} run what_if -f {paths.shown(out / LISTING)} -p setup_sql DUMP.sql -p change_sql CHANGE.sql"

@@ -1,1 +1,0 @@
-"""Arms into a shuffled plan; running and resuming it."""

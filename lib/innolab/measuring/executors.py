@@ -1,0 +1,75 @@
+"""Where a plan's blocks run: on this machine, or on the workers of a Dask scheduler."""
+
+import hashlib
+import os
+import socket
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+from innolab import locks
+from innolab.host import machine
+from innolab.measuring.execute import Result, run_group
+from innolab.measuring.limits import DISTURBED_PCT
+from innolab.planning.plan import Block, Group
+
+T = TypeVar("T")
+_FURTHER_ATTEMPTS = 2
+
+
+@dataclass(frozen=True)
+class Finished:
+    group: Group
+    results: list[Result]
+    disturbed: list[Result]  # earlier attempts at the same group
+    host_key: str
+    host_facts: dict[str, Any]
+
+
+class Executor(Protocol):
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Call a function on a host that measures, with that host otherwise idle."""
+
+    def run(self, blocks: Sequence[Block], salt: str, pulse: Callable[[], None]) -> Generator[Finished, None, None]: ...
+
+    def close(self) -> None: ...
+
+
+class Local:
+    def __init__(self) -> None:
+        self._quiet = True  # false while measuring again has been no help
+
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        with locks.machine():
+            return function(*arguments)
+
+    def run(self, blocks: Sequence[Block], salt: str, pulse: Callable[[], None]) -> Generator[Finished, None, None]:
+        with locks.machine():
+            for block in blocks:
+                for group in block:
+                    yield Finished(group, *self._undisturbed(group, pulse), host_key(salt), machine.facts())
+
+    def _undisturbed(self, group: Group, pulse: Callable[[], None]) -> tuple[list[Result], list[Result]]:
+        """The last attempt counts, and the ones before it are kept. No result is looked at, only the neighbours."""
+        earlier: list[Result] = []
+        results = run_group(group, pulse)
+        for _ in range(_FURTHER_ATTEMPTS * self._quiet):
+            if is_disturbed(group, results):
+                earlier, results = earlier + results, run_group(group, pulse)
+        self._quiet = not is_disturbed(group, results)
+        return results, earlier
+
+    def close(self) -> None:
+        pass
+
+
+def is_disturbed(group: Group, results: Sequence[Result]) -> bool:
+    """An existing server may be one of the neighbours, and a very short load gives too coarse a reading."""
+    rows = [result.row for result in results]
+    readable = sum(row.get("duration_s", 0) for row in rows) >= 0.5 and not group.trials[0].setup.server.existing
+    return group.careful and readable and rows[0]["steal_pct"] + rows[0]["other_cpu_pct"] > DISTURBED_PCT
+
+
+def host_key(salt: str) -> str:
+    """Tells hosts apart within one run without naming them. Whatever has its own machine lock counts as a host."""
+    return hashlib.sha256(f"{salt}/{socket.gethostname()}/{os.environ.get('INNOLAB_LOCK')}".encode()).hexdigest()[:4]

@@ -1,0 +1,164 @@
+"""Drive one arm's load, stretch by stretch, and write down what happens."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import replace
+
+import numpy as np
+
+from innolab import processes
+from innolab.errors import FROZEN, TrialFailed
+from innolab.host import cpu, machine
+from innolab.load.drivers import DRIVERS
+from innolab.load.interface import Job, Slice
+from innolab.measuring import checks
+from innolab.measuring.recording import Recording, Stretch
+from innolab.planning import support
+from innolab.planning.setup import Setup
+from innolab.servers import counters
+from innolab.servers.instance import Instance
+from innolab.workloads import catalog
+
+
+class Recorder:
+    def __init__(
+        self,
+        setup: Setup,
+        server: Instance,
+        stack: ExitStack,
+        pulse: Callable[[], None],
+        *,
+        seed: int,
+        sliced: bool,
+        share: tuple[int, ...] = (),
+        second: Instance | None = None,
+        connections: tuple[int, int] = (0, 0),
+    ) -> None:
+        """`share` is as many CPUs as this arm has at a time, where others run beside it.
+
+        `second` is the server for the load beside, if that is not this one. `connections` has how many of its
+        server's connections belong to earlier arms, and how many there are in all.
+        """
+        self._second = second
+        self.setup, self.load, self.server, self._pulse = setup, setup.load, server, pulse
+        self._placements = setup.placements()
+        server_cpus, client_cpus = (set(share or place.cpus or machine.allowed_cpus()) for place in self._placements)
+        job = self._make_job(seed, sliced, len(server_cpus), len(client_cpus))
+        spent = checks.DRY_RUNS * (len(setup.scripts) + len(setup.beside_scripts)) * connections[1]
+        self._job = job = replace(job, first_serial=spent + connections[0], serials_apart=connections[1])
+        self.recording = Recording(server_cpus, client_cpus, job.processes)
+        self._last_warmup: Slice | None = None
+        self._next_sample = 0.0  # in seconds of this trial's own load
+
+        self.recording.examined = checks.scripts(job, (*setup.beside_scripts, *setup.scripts))
+        self._driver = stack.enter_context(closing(DRIVERS[self.load.driver](job)))
+        self.recording.columns |= {"prepared": self._driver.prepared} | (
+            {"io": self._driver.io} if self._driver.io else {}
+        )
+        if server.pid and self._driver.pids:
+            checks.transport(server, job, self.load.transport)
+        self._beside = None
+        if self.load.beside:
+            beside = replace(job, scripts=setup.beside_scripts, threads=self.load.beside[1], seed=seed + 1)
+            beside = replace(beside, rate=None, think_ms=0, address=(second or server).address(self.load.transport))
+            beside = replace(beside, first_serial=job.first_serial + job.threads)
+            self._beside = stack.enter_context(closing(DRIVERS[support.best_driver()](beside)))
+
+    def pids(self) -> list[int]:
+        servers = (server.pid for server in (self.server, self._second) if server and server.pid)
+        return [*servers, *self._driver.pids, *(self._beside.pids if self._beside else ())]
+
+    def shortest_slice(self) -> float:
+        """Twenty mean latencies, so that filling and draining the connections is a small part of a slice."""
+        warmup = self._last_warmup or Slice()
+        latency_s = warmup.total_ms / max(1, warmup.transactions) / 1000
+        latencies = 0 if self.load.rate else latency_s if self.load.threads == 1 else 20 * latency_s
+        return max(latencies + self.load.think_ms / 50, self._driver.shortest_s)
+
+    def run(self, seconds: float, phase: str) -> None:
+        self.begin(seconds, phase)
+        while not self.advance(1):
+            pass
+
+    def begin(self, seconds: float, phase: str) -> None:
+        self._seconds, self._phase = seconds, phase
+        self._usage: list[np.ndarray] = []
+        self._check_at = min(seconds, 2) / 2 if self._last_warmup is None else math.inf
+        if self.load.sample and not self.recording.clock:
+            self._sample(0)
+        if self._beside:
+            self._beside.start(seconds, lambda: None)
+        self._driver.start(seconds, lambda: self._usage.append(self._read_usage()))
+        self._started = time.monotonic()
+
+    def advance(self, timeout: float) -> bool:
+        """Wait for up to `timeout`, do what has fallen due, and return whether the stretch is over."""
+        sample_at = self._next_sample - self.recording.clock if self.load.sample else math.inf
+        elapsed = time.monotonic() - self._started
+        done = self._driver.wait(min(sample_at - elapsed, self._check_at - elapsed, timeout))
+        elapsed = time.monotonic() - self._started
+        if self._check_at != math.inf and (done or elapsed >= self._check_at):
+            self._check_at = math.inf
+            self.recording.columns |= checks.under_load(self.server, self._placements[0], self._job, self._driver.pids)
+        if done:
+            self._finish(done)
+        elif elapsed > self._seconds + processes.patience():
+            raise TrialFailed(FROZEN)
+        elif elapsed >= sample_at:
+            self._sample(self.recording.clock + elapsed)
+        self._pulse()
+        return done is not None
+
+    def discard(self) -> None:
+        """Keep the last stretch in the intervals, and count it nowhere else."""
+        self.recording.stretches[-1] = replace(self.recording.stretches[-1], phase="disturbed")
+
+    def _finish(self, done: Slice) -> None:
+        beside = self._beside.wait(processes.patience()) if self._beside else Slice()
+        if not beside:
+            raise TrialFailed(FROZEN)
+        usage = self._usage[1] - self._usage[0]
+        self.recording.stretches.append(Stretch(self._phase, self._seconds, done, beside, usage))
+        self.recording.clock += done.seconds
+        if self._phase == "warmup":
+            self._last_warmup = done
+        if self.load.sample and self._next_sample <= self.recording.clock:
+            self._sample(self.recording.clock)
+
+    def _make_job(self, seed: int, sliced: bool, server_cpus: int, client_cpus: int) -> Job:
+        setup, load = self.setup, self.load
+        # A native process keeps about three server CPUs busy. Python needs every core that it can get.
+        enough = client_cpus if load.driver == "pymysql" or setup.server.pin else math.ceil(client_cpus / 3)
+        # Waiting for several replies wastes no CPU only where the server has a queue regardless, and where nobody
+        # waits for a row lock or the disk: in closed-loop reads from memory.
+        in_memory = self.server.pid and setup.fits_in(self.server.variables["innodb_buffer_pool_size"])
+        batches = load.batch and not load.rate and in_memory and setup.only_reads() and not setup.pauses()
+        return Job(
+            address=self.server.address(load.transport),
+            scripts=setup.scripts,
+            threads=load.threads,
+            seed=seed,
+            prepared=load.prepared and load.driver != "pymysql",
+            rate=load.rate,
+            think_ms=load.think_ms,
+            session=(*self.server.session_sql, *load.session),
+            processes=min(load.processes or enough, load.threads),
+            placement=self._placements[1],
+            io=load.io,
+            queued=load.threads - 2 * server_cpus if batches else 0,
+            batch=load.batch,
+            sliced=sliced,
+            sysbench=catalog.in_sysbench(load.workload, {**setup.server.data.constants, **load.constants}),
+        )
+
+    def _read_usage(self) -> np.ndarray:
+        server = cpu.seconds([self.server.pid]) if self.server.pid else np.full(3, np.nan)
+        return np.array(
+            [*cpu.seconds(self._driver.pids), *server, self.server.disk_counters().get("disk_busy_s", np.nan)]
+        )
+
+    def _sample(self, at: float) -> None:
+        self.recording.metrics += [(round(at, 3), name, value) for name, value in counters.sample(self.server).items()]
+        self._next_sample = math.floor(at) + 1

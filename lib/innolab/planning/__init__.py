@@ -1,0 +1,1 @@
+"""Arms into a plan."""

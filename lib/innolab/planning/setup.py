@@ -1,0 +1,196 @@
+"""What one arm asks for: its server, its load and its length."""
+
+import os
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from numbers import Integral
+from typing import Any, Protocol
+
+from innolab import sizes
+from innolab.errors import LabError, did_you_mean
+from innolab.host import topology
+from innolab.load.drivers import DRIVERS
+from innolab.planning.arms import Arm
+from innolab.processes import SPECULATION, Placement
+from innolab.results import schema
+from innolab.servers import emulated_disk, install
+from innolab.servers.emulated_disk import Disk
+from innolab.servers.engines import Engine
+from innolab.servers.instance import Instance
+from innolab.servers.public import Server
+from innolab.store import description
+from innolab.workloads import catalog
+from innolab.workloads.datasets import Dataset, sbtest
+from innolab.workloads.script import Script
+
+# A generator. It runs to its `yield` before the measured load and on from there afterwards. It may return tables
+# by name, which are stored with the trial; under "trials" it returns a dict of further columns.
+Probe = Callable[[Server], Generator[None, None, Mapping[str, Any] | None]]
+
+TRANSPORTS = ("socket", "tcp", "tls")
+_CHOICES = {"driver": DRIVERS, "transport": TRANSPORTS, "speculation": SPECULATION, "io": ("io_uring", "epoll")}
+
+
+class Build(Protocol):
+    """Another binary of the same engine or of sysbench, made on the host that measures it."""
+
+    def missing(self) -> str | None: ...
+
+    def apply(self, engine: Engine, repeat: int = 1) -> Engine: ...
+
+    def for_sysbench(self, engine: Engine, repeat: int = 1) -> Mapping[str, str]: ...
+
+
+class Existing(Protocol):
+    """A running server that can stand in for a sandbox."""
+
+    @property
+    def engine(self) -> Engine: ...
+
+    def borrowed(
+        self, data: Dataset, scripts: Sequence[Script], settings: Mapping[str, str]
+    ) -> AbstractContextManager[Instance]: ...
+
+
+@dataclass(frozen=True)
+class ServerSpec:
+    """What makes a server. Arms that agree on all of it can share one while they take turns."""
+
+    engine: str = "mysql-8.4"
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    data: Dataset = field(default_factory=sbtest)
+    disk: Disk | None = None  # emulated
+    server: str = ""
+    build: Build | None = None
+    server_cpus: tuple[int, ...] = ()
+    pin: bool = False
+    speculation: str = "none"
+    preload: str = ""
+    companion: str = ""
+    environment: Mapping[str, str] = field(default_factory=dict)
+    hold: Sequence[Sequence[str]] = ()
+    strict: bool = True
+    existing: Existing | None = None  # a running server to use in place of a sandbox
+
+    @cached_property
+    def key(self) -> str:
+        return description.digest(self)
+
+    def size(self, setting: str, default: str) -> int:
+        return 0 if self.existing else sizes.parse(self.settings.get(setting, default))
+
+
+@dataclass(frozen=True)
+class LoadSpec:
+    """What makes a load, how long it lasts, and what is read while it does."""
+
+    workload: catalog.Source = "point_select"
+    constants: Mapping[str, int] = field(default_factory=dict)
+    driver: str = "native"
+    transport: str = "socket"
+    threads: int = 8
+    prepared: bool = True
+    rate: float | None = None
+    think_ms: float = 0
+    session: Sequence[str] = ()
+    client_cpus: tuple[int, ...] = ()
+    client_build: Build | None = None
+    processes: int | None = None
+    io: str = "io_uring"
+    batch: bool = False
+    beside: tuple[catalog.Source, int] | None = None
+    beside_apart: bool = False  # that load goes to a second server like this one
+    seconds: float = 2
+    warmup_s: float = 0.5
+    sample: bool = False
+    probes: Sequence[Probe] = ()
+    needs: Sequence[str] = ()
+    read_back: Callable[[Mapping[str, str]], Mapping[str, Any]] | None = None  # columns, from the server's variables
+
+    @property
+    def connections(self) -> int:
+        return self.threads + (self.beside[1] if self.beside else 0)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The options of Study.measure for one arm; runbooks/adding-a-study.md describes each."""
+
+    server: ServerSpec
+    load: LoadSpec
+    # Read when the arm is planned, so that a worker needs none of the notebook's files.
+    scripts: tuple[Script, ...]
+    beside_scripts: tuple[Script, ...]
+    client_environment: tuple[tuple[str, str], ...] = ()  # leads to the client's build, once that is made
+
+    def asked(self) -> dict[str, Any]:
+        """The options that are not at their defaults, with a workload as its scripts and a binary as its file."""
+        files = {name: os.path.expanduser(getattr(self.server, name)) for name in ("engine", "preload")}
+        built = {name: (path, os.stat(path).st_mtime) for name, path in files.items() if os.path.isfile(path)}
+        beside = {"beside": (self.beside_scripts, self.load.beside[1])} if self.load.beside else {}
+        options = description.given(self.server) | description.given(self.load)
+        return options | built | beside | {"workload": self.scripts}
+
+    def placements(self) -> tuple[Placement, Placement]:
+        """Of the server and of the client."""
+        spec = self.server
+        server_cpus, client_cpus = topology.split() if spec.pin else ((), ())
+        environment = tuple(spec.environment.items())
+        return (
+            Placement(spec.server_cpus or server_cpus, spec.speculation, install.library(spec.preload), environment),
+            Placement(self.load.client_cpus or client_cpus, spec.speculation, "", self.client_environment),
+        )
+
+    def fits_in(self, pool_bytes: int | str) -> bool:
+        return self.server.data.size_bytes < int(pool_bytes)
+
+    def pauses(self) -> bool:
+        return bool(self.load.think_ms) or any(script.pauses() for script in self.scripts)
+
+    def only_reads(self) -> bool:
+        return all(script.only_reads() for script in (*self.scripts, *self.beside_scripts))
+
+
+_OF_SERVER, _OF_LOAD = ({field.name for field in fields(spec)} for spec in (ServerSpec, LoadSpec))
+OPTIONS = _OF_SERVER | _OF_LOAD
+
+
+def for_arm(arm: Arm, options: Mapping[str, Any]) -> Setup:
+    """An option is a value or a function of the arm. Where it is not given, a factor of that name sets it."""
+    for name in options:
+        if name not in OPTIONS:
+            raise LabError(f"measure() has no option {name}.{did_you_mean(name, OPTIONS)}")
+    for name in arm:
+        if name in schema.RESULTS:
+            raise LabError(f"A factor cannot be called {name}, which is a result's column. Call it, say, {name}_asked.")
+    chosen = {name: value for name, value in arm.items() if name in OPTIONS}
+    chosen |= {name: value(arm) if callable(value) else value for name, value in options.items()}
+    for name, choices in _CHOICES.items():
+        if name in chosen and chosen[name] not in choices:
+            raise LabError(f"{name} must be one of {', '.join(choices)}, not {chosen[name]!r}.")
+    for name in ("server_cpus", "client_cpus"):
+        cpus = chosen.get(name, ())
+        chosen[name] = tuple(map(int, str(cpus).split() if isinstance(cpus, str | Integral) else cpus))
+    chosen["settings"] = {name.replace("-", "_"): value for name, value in chosen.get("settings", {}).items()}
+    chosen["disk"] = emulated_disk.parse(chosen.get("disk"))
+    server = ServerSpec(**{name: value for name, value in chosen.items() if name in _OF_SERVER})
+    load = LoadSpec(**{name: value for name, value in chosen.items() if name in _OF_LOAD})
+    if load.threads < 1 or load.seconds <= 0 or load.warmup_s < 0 or (load.rate is not None and load.rate <= 0):
+        raise LabError(f"threads, seconds and rate must be above zero, in the arm {arm}.")
+    if load.think_ms < 0 or (load.think_ms and load.rate):
+        raise LabError(f"think_ms cannot be negative, and is for a closed loop and not for a rate, in the arm {arm}.")
+    if server.existing and server.disk:
+        raise LabError("An existing server keeps its own disk. To try an emulated one, give its option file as my_cnf.")
+    if load.client_build and (load.driver != "sysbench" or server.existing):
+        raise LabError(f"client_build needs a sandbox and the driver sysbench, in the arm {arm}.")
+    if load.beside_apart and (server.existing or not load.beside):
+        raise LabError(f"beside_apart needs a sandbox, and a load in `beside`, in the arm {arm}.")
+    constants = {**server.data.constants, **load.constants}
+    return Setup(
+        server,
+        replace(load, threads=int(load.threads)),
+        catalog.scripts(load.workload, constants),
+        catalog.scripts(load.beside[0], constants) if load.beside else (),
+    )

@@ -1,0 +1,1 @@
+"""The journal of a run, and what counts as the same experiment."""

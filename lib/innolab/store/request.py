@@ -1,0 +1,51 @@
+"""What a run was asked for. Only the same request, on the same kind of machine, may resume it."""
+
+import hashlib
+import os
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from innolab import paths
+from innolab.host import machine
+from innolab.study.parameters import files_named
+from innolab.workloads.datasets import fingerprint
+
+
+@dataclass(frozen=True)
+class Request:
+    study: str
+    parameters: Mapping[str, Any]  # those that are recorded
+    left_alone: Collection[str]  # the ones among them that have their profile's value
+    figure: str
+    host: Mapping[str, Any]
+
+    def identity(self, names: Collection[str] | None = None) -> str:
+        """Run folders hold this digest, so what goes into it must never change. A file counts by its contents."""
+        asked = {name: self.parameters[name] for name in (self.parameters if names is None else names)}
+        contents = []
+        for file in files_named({name: value for name, value in asked.items() if name != "engines"}):
+            with file.open("rb") as opened:
+                contents.append(hashlib.file_digest(opened, "sha256").hexdigest())
+        hardware, mitigations = machine.hardware(self.host), self.host["mitigations"]
+        return fingerprint(self.study, [asked, *contents] if contents else asked, self.figure, hardware, mitigations)
+
+    def began(self, manifest: Mapping[str, Any]) -> bool:
+        """A parameter that the notebook has gained since then is no obstacle, as long as it is left alone."""
+        stored = list(manifest.get("parameters", {}))
+        comparable = set(stored) <= set(self.parameters) <= {*stored, *self.left_alone}
+        return comparable and manifest.get("identity") == self.identity(stored)
+
+
+def anonymous(value: Any) -> Any:
+    """Parameters as the manifest keeps them: no home folder, and no account or host from an address."""
+    if isinstance(value, dict):
+        return {anonymous(key): anonymous(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [anonymous(item) for item in value]
+    if isinstance(value, str | Path):
+        text = re.sub(r"(?<=://).*|\A(?![/~.])\S+@\S+\Z", "…", str(value))
+        return paths.shown(Path(text)) if os.path.isabs(text) else text
+    return value

@@ -1,0 +1,1 @@
+"""What a notebook holds: its parameters, its findings, and what has gone stale."""
