@@ -21,6 +21,7 @@ dependencies:
   - nbconvert=7.17
   - psutil=7.2
   - py-rattler=0.26
+  - pyelftools=0.32
   - pyyaml=6.0
   - scipy=1.18
   - typer=0.27
@@ -37,7 +38,9 @@ dependencies:
   - ruff=0.16
   - pip
   - pip:
+      - iced-x86==1.21.*
       - import-linter==2.18.*
       - playwright==1.*
+      - pycxxfilt==1.2.*
       - sqlglot==30.*
       - -e .
