@@ -18,6 +18,7 @@ from pymysql.converters import escape_string
 
 import innolab as lab
 from helpers import require, started
+from innolab.database import gate
 from innolab.database.querylog import patterns
 from innolab.database.querylog.convert import convert
 from innolab.load import dry_run
@@ -170,12 +171,9 @@ def test_any_logged_value_reaches_the_server_as_it_did_then(session, logged):
 def test_a_log_cut_anywhere_gives_whole_statements_and_leaks_no_value(end):
     with tempfile.TemporaryDirectory() as folder, suppress(lab.LabError):
         scripts, statements, _ = converted(Path(folder), slow(*MIXED)[:end])
-        whole = {patterns.without_values(sql).lower() for _, sql in MIXED}
+        whole = {gate.statement(sql).lower() for _, sql in MIXED}
         assert all(
-            patterns.without_values(sql).lower() in whole
-            for one in scripts.values()
-            for run in runs(one, 3)
-            for sql in run
+            gate.statement(sql).lower() in whole for one in scripts.values() for run in runs(one, 3) for sql in run
         )
         assert not statements.index.str.contains("@x|'").any()
 

@@ -11,7 +11,7 @@ import pytest
 import innolab as lab
 from helpers import ROOT, execute_here, innolab, started, wait_until
 from innolab.cli import notebooks
-from innolab.database.querylog.patterns import without_values
+from innolab.database import gate
 from innolab.servers import counters, dialect
 
 PLANTING = runpy.run_path(ROOT / "tools/plant_stalls.py")
@@ -70,7 +70,7 @@ def test_raw_bytes_in_someones_statement_do_not_end_the_watch():
     with started("mariadb") as server, server.connect() as other, ThreadPoolExecutor() as pool:
         pool.submit(other.send, "DO SLEEP(2), '\udcff'")
         ((_, _, sql),) = wait_until(lambda: counters.running(server.control, {"threads_connected": 2})).values()
-    assert without_values(sql) == "DO SLEEP(?), ?"
+    assert gate.statement(sql) == "DO SLEEP(?), ?"
 
 
 def test_a_server_that_cannot_be_reached_leaves_no_folder(tmp_path):

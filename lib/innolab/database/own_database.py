@@ -10,9 +10,8 @@ from typing import Any
 import pandas as pd
 
 from innolab import locks, paths, progress
-from innolab.database import rehearsal, restoring
+from innolab.database import gate, rehearsal, restoring
 from innolab.database.dumps import database_of, sql_data
-from innolab.database.querylog.patterns import without_values
 from innolab.database.rehearsal import Rehearsal
 from innolab.errors import LabError
 from innolab.host import machine
@@ -99,9 +98,9 @@ class OwnDatabase:
                     try:
                         session.send(sql)
                     except SqlError as error:
-                        raise LabError(f"{where}: {error.discreet()}") from None
+                        raise LabError(f"{where}: {error.discreet(sql)}") from None
                     seconds, before, size = time.perf_counter() - started, size, _size(session)
-                    rows.append((without_values(sql), round(seconds, 3), round((size - before) / 2**20, 2)))
+                    rows.append((gate.statement(sql), round(seconds, 3), round((size - before) / 2**20, 2)))
         return pd.DataFrame(rows, columns=["statement", "seconds", "grew_mb"])
 
     def rehearse(self) -> pd.DataFrame:

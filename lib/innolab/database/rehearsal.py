@@ -11,16 +11,13 @@ from random import Random
 from time import perf_counter
 from typing import Any
 
-from innolab.database.querylog.patterns import without_values
+from innolab.database import gate
 from innolab.load import dry_run
 from innolab.servers.connection import Connection, SqlError
 from innolab.workloads.script import Script, Statement
 
 _DRAWS, _PLANS, _SECONDS = 20, 5, 5  # for each script: at most so many runs, plans, and time on the first server
 _HAS_PLAN = re.compile(r"[\s(]*(SELECT|WITH|UPDATE|DELETE)\b|(INSERT|REPLACE)\b.*\bSELECT\b", re.I | re.S)
-_ACCESS = {"ALL": "scan", "index": "scan of an index"}  # engines and versions name the kinds of lookup differently
-
-_Plan = tuple[tuple[tuple[Any, ...], ...], str]  # what must stay the same, and the plan in words
 
 
 @dataclass
@@ -28,10 +25,10 @@ class Seen:
     """What one statement did on one server."""
 
     results: dict[int, tuple[str, str]] = field(default_factory=dict)  # by run: digests of its rows, and of their order
-    plans: list[_Plan] = field(default_factory=list)
+    plans: list[gate.Plan] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
 
-    def plan(self) -> _Plan:
+    def plan(self) -> gate.Plan:
         usual = Counter(steps for steps, _ in self.plans).most_common(1)
         return next(plan for plan in self.plans if plan[0] == usual[0][0]) if usual else ((), "")
 
@@ -70,7 +67,8 @@ def _one(script: Script, session: Connection, serial: int, runs: int | None) -> 
     for place, sql in sent:
         if len(plans := found.statements[place].plans) < _PLANS and _HAS_PLAN.match(sql):
             with suppress(SqlError):  # MySQL 5.5 explains only SELECT
-                plans += [plan] if (plan := _explain(session, sql))[0] else []
+                plan = gate.plan(session.sql(f"EXPLAIN {sql}").to_dict("records"))
+                plans += [plan] if plan[0] else []
     return found
 
 
@@ -87,22 +85,11 @@ def _digests(cursor: Any) -> tuple[str, str]:
     return unordered, ordered
 
 
-def _explain(session: Connection, sql: str) -> _Plan:
-    """From EXPLAIN's table, which, unlike its other formats, quotes none of the statement's values."""
-    steps, lines = [], []
-    for row in session.sql(f"EXPLAIN {sql}").dropna(subset="type").fillna({"key": "", "Extra": ""}).to_dict("records"):
-        work = [word for word in ("temporary", "filesort") if f"Using {word}" in row["Extra"]]
-        steps.append((row["table"], _ACCESS.get(row["type"], "lookup"), row["key"], *work))
-        how = _ACCESS.get(row["type"], row["type"]) + f" on {row['key']}" * bool(row["key"])
-        lines.append(", ".join([f"{row['table']}: {how}", f"about {float(row['rows'] or 0):,.0f} rows", *work]))
-    return tuple(steps), "; ".join(lines)
-
-
 def compare(script: Script, before: Rehearsal, after: Rehearsal, again: Rehearsal) -> Iterator[dict[str, Any]]:
     """A row for each statement. `again` is the control: the first server once more, which shows what varies anyway."""
     for place, statement in enumerate(script.statements()):
         was, now, control = (one.statements[place] for one in (before, after, again))
-        text = without_values("".join(part if isinstance(part, str) else "0" for part in statement.parts))
+        text = gate.statement("".join(part if isinstance(part, str) else "0" for part in statement.parts))
         plans_differ = was.plans and now.plans and now.plan()[0] not in (was.plan()[0], control.plan()[0])
         yield {
             "script": script.name,

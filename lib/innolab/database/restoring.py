@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from innolab.database import gate
 from innolab.errors import LabError
 from innolab.servers import dialect
 from innolab.servers.connection import SqlError
@@ -122,6 +123,5 @@ def repair(where: str, sql: str, error: SqlError) -> tuple[Change, str] | None:
 
 def repair_or_skip(where: str, sql: str, error: SqlError) -> tuple[Change, str]:
     """For another engine than the dump was made on, where a refusal is a finding."""
-    words = re.match(r"[^('\"\n]{0,60}", " ".join(_VERSIONED.sub(" ", sql[:300]).split()))
-    assert words
-    return repair(where, sql, error) or (Change(where, words[0].strip(), "refused", str(error.discreet())), "")
+    what = gate.statement(sql[:300]).split("(")[0][:60].strip()
+    return repair(where, sql, error) or (Change(where, what, "refused", str(error.discreet(sql))), "")

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from innolab.database.querylog.patterns import without_values
+from innolab.database import gate
 from innolab.servers import counters
 from innolab.servers.connection import Connection, SqlError
 
@@ -61,7 +61,7 @@ class Activity:
         self._running = counters.running(session, metrics)
         sample = [] if self._has_digests else list(self._running.values())[:_MOST_SAMPLED]
         for _, _, sql in sample:
-            self._seen[without_values(sql)] += every_s * len(self._running) / len(sample)
+            self._seen[gate.statement(sql)] += every_s * len(self._running) / len(sample)
         return counters.waiting(self._running)
 
     def lock_waits(self, session: Connection, metrics: dict[str, float]) -> Iterator[tuple]:
@@ -89,11 +89,11 @@ class Activity:
             if count > counted and sql and not _OWN.match(sql):
                 rows.append((sql, int(count - counted), round(float(picoseconds - timed) / 1e12, 6)))
         busiest = sorted(rows, key=lambda row: -row[2])[:_MOST_DIGESTS]
-        return [(without_values(sql), count, seconds) for sql, count, seconds in busiest]
+        return [(gate.statement(sql), count, seconds) for sql, count, seconds in busiest]
 
     def _wait(self, kind: str, number: int, seconds: int, blocker: int | None) -> tuple:
         def doing(who: int) -> str:
-            return without_values(self._running[who][2]) if who in self._running else "(idle)"
+            return gate.statement(self._running[who][2]) if who in self._running else "(idle)"
 
         return kind, number, seconds, doing(number), blocker, doing(blocker) if blocker else None
 

@@ -35,7 +35,7 @@ def bind(scripts: Sequence[Script], address: Address) -> list[Script]:
             try:
                 found = rows(step.query)
             except SqlError as error:
-                raise ScriptFails(f"{script.source}, line {step.line}: {error}") from None
+                raise ScriptFails(f"{script.source}, line {step.line}: {error.discreet(step.query)}") from None
             if not 0 < len(found) <= values.MOST_ROWS or len(found[0]) != len(step.names):
                 raise ScriptFails(
                     f"{script.source}, line {step.line}: the query must give {len(step.names)} column(s) and from 1 to "

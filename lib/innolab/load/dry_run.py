@@ -19,12 +19,12 @@ def once(
     serial: int,
     seen: Callable[[Statement, str, Any], None] = lambda *_: None,
 ) -> Failure | None:
-    """`seen` gets each statement that succeeds, with its text and its cursor. An error never quotes drawn values."""
-    last = script.statements()[0]
+    """`seen` gets each statement that succeeds, with its text and its cursor. An error never quotes a value."""
+    last, sent = script.statements()[0], ""
 
     def execute(statement: Statement, sql: str) -> list[str]:
-        nonlocal last
-        last = statement
+        nonlocal last, sent
+        last, sent = statement, sql
         with session.cursor() as cursor:
             cursor.execute(sql)
             literals = fetching.literals(statement, cursor)
@@ -35,7 +35,7 @@ def once(
     try:
         script.play(execute, random, serial=serial)
     except SqlError as error:
-        failure = last, error.discreet() if script.uses_data() else error
+        failure = last, error.discreet(sent)
     except TrialFailed as error:
         raise TrialFailed(f"{error}, in the statement at {script.name}, line {last.line}") from None
     except (ArithmeticError, ValueError) as error:

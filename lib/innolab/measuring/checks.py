@@ -58,7 +58,7 @@ def _examined(script: Script, session: Connection, prepared: bool, serials: Iter
                 session.rows(f"SET @statement = X'{variant.encode().hex()}'")
                 session.rows("PREPARE trial FROM @statement")
         except SqlError as error:
-            raise ScriptFails(f"{script.source}, line {statement.line}: {error}") from None
+            raise ScriptFails(f"{script.source}, line {statement.line}: {error.discreet(variant)}") from None
     return rows
 
 

@@ -1,6 +1,5 @@
 """A connection for control and sampling, whose errors are fit to show."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -10,16 +9,13 @@ import pymysql
 import sqlalchemy
 
 from innolab.errors import LabError
+from innolab.servers import messages
 from innolab.servers.address import Address, lost
 
 _NO_LIMITS = (
     *("max_execution_time = 0", "max_statement_time = 0", "sql_big_selects = 1", "sql_safe_updates = 0"),
     *(f"sql_select_limit = {2**64 - 1}", "wait_timeout = 604800"),
 )
-_QUOTE_NAMES = {
-    *(1044, 1046, 1048, 1049, 1050, 1051, 1052, 1054, 1055, 1056, 1060, 1061, 1067, 1072, 1091, 1101, 1115, 1140),
-    *(1142, 1146, 1176, 1193, 1227, 1253, 1264, 1267, 1273, 1286, 1305, 1364, 1406, 1451, 1452, 3065, 3819),
-}
 
 
 class SqlError(LabError):
@@ -30,13 +26,9 @@ class SqlError(LabError):
     def __str__(self) -> str:
         return f"the server answered with error {self.code}: {self.message}"
 
-    def discreet(self) -> "SqlError":
-        """The same error without what it quotes, unless that is known to be a name and not someone's data."""
-        if self.code in _QUOTE_NAMES:
-            return self
-        word = re.search(r"near '([A-Za-z_]+)\b", self.message) if self.code == 1064 else None
-        quoted = re.compile(r"['\"](.*['\"]|.*)", re.DOTALL)
-        return SqlError(self.code, quoted.sub(f"'{word[1]} …'" if word else "'…'", self.message))
+    def discreet(self, sql: str = "") -> "SqlError":
+        """The same error, fit to be stored or printed whoever's data `sql` ran on."""
+        return SqlError(self.code, messages.discreet(self.code, self.message, sql))
 
 
 class Connection:

@@ -88,7 +88,7 @@ def _send(session: Connection, where: str, sql: str, data: Dataset) -> Iterator[
             return
         except SqlError as error:
             if not (repaired := data.repair and data.repair(where, sql, error)):
-                raise LabError(f"{where}: {error}") from None
+                raise LabError(f"{where}: {error.discreet(sql)}") from None
             change, sql = repaired
             yield change
 

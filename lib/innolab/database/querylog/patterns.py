@@ -125,14 +125,6 @@ class Patterns:
         return Pattern(pieces, places, len(texts) - 1, kind, why, tally)
 
 
-def without_values(sql: str) -> str:
-    """A statement on one line, with a ? for each value, which is fit for a report."""
-    plain = _COMMENT.sub(lambda found: found[1] if found[1] and found[1][0] != "/" else " ", sql)
-    plain = re.sub(rf"({STRING})|/\*.*", lambda found: found[1] or "", plain, flags=re.DOTALL)  # one that is cut off
-    bare = "".join(text + "?" * bool(value) for text, value in _PIECE.findall(plain))
-    return " ".join(bare.split()).encode(errors="replace").decode()
-
-
 def fingerprint(bare: str) -> str:
     """Groups statements as Percona Toolkit's pt-query-digest does, so that the counts of the two can be compared.
 
