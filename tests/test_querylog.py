@@ -89,7 +89,7 @@ def test_transactions_are_put_back_together_with_their_values(tmp_path):
         lambda text: text.encode("utf-16"),
         lambda text: gzip.compress(text.encode()),
         lambda text: text.rstrip().encode(),
-        lambda text: text.replace("# Time", f"{BANNER}\n# Time").encode(),
+        lambda text: text.replace("# Time", f"{BANNER}\n# Time").replace("Id:     ", "Id: 900").encode(),  # flushed
         lambda text: text.replace("# Time", "2024-01-01T00:00:00.000Z # Time").encode(),  # CloudWatch's export
     ],
 )

@@ -1,19 +1,26 @@
 """The statements of a slow log or a general log, one by one. Everything here runs millions of times."""
 
 import re
-from collections.abc import Iterator
-from itertools import chain
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from itertools import chain, islice
+from math import nan
+from typing import NamedTuple
 
 from innolab.database.restoring import NAME, unquoted
 from innolab.database.streams import Stream
 from innolab.errors import LabError
 
 # The connection (0 if the log has none), its database, the statement, its seconds (-1 if the log has none), how many
-# statements it stands for in a sampled log, and why it cannot be used.
-Event = tuple[int, str, str, float, int, str]
+# statements it stands for in a sampled log, why it cannot be used, and the lines before it, which logged() reads.
+Event = tuple[int, str, str, float, int, str, str]
 
 LONGEST = 32 << 20
 COMMAND = "administrator command: "
+RESTART = COMMAND + "Restart"  # stands where the server was restarted, which ended every connection
+_REOPENED: Event = (0, "", COMMAND + "Reopened", -1, 1, "", "")  # the server wrote its banner
+_NEXT_FILE: Event = (0, "", COMMAND + "Next file", -1, 1, "", "")
+_EARLY = 100  # the first connection to run a statement after a restart has a lower id than this
 _SLOW = re.compile(
     r"\n(?:\d\S+Z )?(# (?:Time|User@Host|Thread_id|Query_time):.*\n+(?:#(?! administrator command).*\n+)*+)"
 )
@@ -27,18 +34,102 @@ _PREAMBLE = re.compile(
 )
 _BANNER = re.compile(r"\n.*, Version: .* started with:\s+(?i:tcp port).*\s+Time\s+Id\s+Command\s+Argument")
 _GENERAL = re.compile(
-    r"\n(?:(?:\d\S+Z )?(?:\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-]\d\d:\d\d)|\d{6} [ \d]?\d:\d\d:\d\d)|\t| {8})[ \t]*(\d+) "
+    r"\n((?:\d\S+Z )?(?:\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-]\d\d:\d\d)|\d{6} [ \d]?\d:\d\d:\d\d)|\t| {8})[ \t]*(\d+) "
     r"(Query|Execute|Prepare|Quit|Connect(?: Out)?|Init DB|(?:Close|Reset) stmt|Field List|Change user|Statistics|Ping"
     r"|Long Data|Fetch|Set option|Refresh|Processlist|Kill|Debug|Shutdown|Binlog Dump(?: GTID)?|Reset [Cc]onnection)"
     r"(?:\t| +|(?=\n))"
 )
 _USE = re.compile(rf"use\s+({NAME})\s*;?\Z", re.IGNORECASE)
 _LOGS_IN = re.compile(r" on (\S*)")
+_REOPENS = re.compile(rf"FLUSH\b.*\bLOGS|SET\b.*(slow_query|general_log|log_output|log_slow)|{COMMAND}Refresh", re.I)
+_FIGURE = re.compile(r"(Rows_sent|Rows_examined|Rows_affected|rrno|timestamp|(?<!last_)insert_id)[:=] ?(\d+)")
+_MOMENT = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d+(?:Z|[+-]\d\d:\d\d)")
+_SECOND = re.compile(r"(?<!\d)(\d\d)(\d\d)(\d\d) +(\d?\d):(\d\d):(\d\d)")
+
+
+class Logged(NamedTuple):
+    """What the log says of one statement. What it does not say is NaN, or 0 for the last two."""
+
+    rows_sent: float
+    rows_examined: float
+    rows_changed: float
+    error: float
+    moment: float  # when it was logged, to the microsecond, which only MySQL from 5.7 on gives
+    timestamp: int  # the second that NOW() gave; in an old general log, of the first statement in that second
+    insert_id: int
+
+
+def logged(header: str) -> Logged:
+    figures = dict(_FIGURE.findall(header))
+    moment = datetime.fromisoformat(found[0]).timestamp() if (found := _MOMENT.search(header)) else nan
+    if not (timestamp := int(figures.get("timestamp", 0))):
+        if found:
+            timestamp = int(moment)
+        elif found := _SECOND.search(header):  # the server's local time, in a zone that the log does not name
+            year, month, day, hour, minute, second = map(int, found.groups())
+            timestamp = int(datetime(2000 + year, month, day, hour, minute, second, tzinfo=UTC).timestamp())
+    return Logged(
+        float(figures.get("Rows_sent", nan)),
+        float(figures.get("Rows_examined", nan)),
+        float(figures.get("Rows_affected", nan)),
+        float(figures.get("rrno", nan)),
+        moment,
+        timestamp,
+        int(figures.get("insert_id", 0)),
+    )
 
 
 def read(stream: Stream) -> Iterator[Event]:
-    blocks = stream.blocks("Reading", newline=None, longest=LONGEST)
+    return read_all([stream])
+
+
+def read_all(streams: Iterable[Stream]) -> Iterator[Event]:
+    """The files of one server as one log, in the order of their times, whatever order they are given in."""
+    files = (chain([_NEXT_FILE], _of_file(stream)) for stream in sorted(streams, key=_beginning))
+    return _with_restarts(chain.from_iterable(files))
+
+
+def _beginning(stream: Stream) -> tuple[float, int]:
+    times = map(_time, islice(_of_file(stream), 1000))
+    return next(filter(None, times), 0), stream.path.stat().st_mtime_ns
+
+
+def _time(event: Event) -> float:
+    said = logged(event[6])
+    return said.moment if said.moment > 0 else said.timestamp
+
+
+def _with_restarts(events: Iterator[Event]) -> Iterator[Event]:
+    """A server writes the same banner when it starts and when it only opens its log again."""
+    last, highest = None, 0
+    ahead: list[Event] = []
+    while event := ahead.pop(0) if ahead else next(events, None):
+        if event is not _REOPENED and event is not _NEXT_FILE:
+            last, highest = event, max(highest, event[0])
+            yield event
+        elif last:
+            ahead += islice(events, 100 - len(ahead))
+            following = [one for one in ahead if one is not _REOPENED and one is not _NEXT_FILE]
+            if following and _restarted(last, highest, following, new_file=event is _NEXT_FILE):
+                last, highest = None, 0
+                yield 0, "", RESTART, -1, 1, "", ""
+
+
+def _restarted(last: Event, highest: int, following: list[Event], new_file: bool) -> bool:
+    if following[0][0] >= _EARLY or any(_REOPENS.match(event[2]) for event in (last, *following[:20])):
+        return False
+    if not new_file:
+        return True
+    # A new file is far more often a rotation, so it takes a pause, and connection ids that begin again.
+    return _time(following[0]) - _time(last) > 1 and max(event[0] for event in following) <= highest
+
+
+def _of_file(stream: Stream) -> Iterator[Event]:
+    blocks = stream.blocks("Reading", longest=LONGEST)
     first = "\n" + next(blocks, "")
+    # A log that was saved with other line ends has them throughout. In any other, a CR belongs to a value.
+    if (ending := re.search(r"\r\n?|\n", first[1:])) and (end := ending[0]) != "\n":
+        first, blocks = first.replace(end, "\n"), (block.replace(end, "\n") for block in blocks)
     slow, general = _SLOW.search(first), _GENERAL.search(first)
     if slow and not (general and general.start() < slow.start()):
         return _slow(_records(chain([first], blocks), _SLOW, stream.name))
@@ -53,24 +144,37 @@ def read(stream: Stream) -> Iterator[Event]:
 
 
 def _records(blocks: Iterator[str], start: re.Pattern[str], name: str) -> Iterator[tuple[str, ...]]:
-    """The groups of each match of `start`, and the text up to the next one."""
+    """The groups of each match of `start` and the text up to the next one; and an empty record for each banner."""
     rest, width = "", start.groups + 1
     for block in blocks:
         text = rest + block
-        if "started with:" in text:
-            text = _BANNER.sub("", text)
+        banners = "started with:" in text
         found = list(start.finditer(text))
         for one, after in zip(found, found[1:], strict=False):
-            yield *one.groups(), text[one.end() : after.start()]
+            record = *one.groups(), text[one.end() : after.start()]
+            if banners and "started with:" in record[-1]:
+                yield from _without_banner(record)
+            else:
+                yield record
         if len(rest := text[found[-1].start() :] if found else text) > LONGEST:
             raise LabError(f"{name} has a statement of over {LONGEST >> 20} MB, which is the limit.")
     if len(last := start.split(rest + "\n", 1)[1:]) == width:
-        yield tuple(last)
+        yield from _without_banner(tuple(last))
+
+
+def _without_banner(record: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    text, banners = _BANNER.subn("", record[-1]) if "started with:" in record[-1] else (record[-1], 0)
+    yield *record[:-1], text
+    if banners:
+        yield ("",) * len(record)
 
 
 def _slow(records: Iterator[tuple[str, ...]]) -> Iterator[Event]:
     database = ""  # MySQL names it only when it differs from that of the statement logged before, whoever sent that
     for header, body in records:
+        if not header:
+            yield _REOPENED
+            continue
         preamble, seconds = _PREAMBLE.match(body), _SECONDS.search(header)
         assert preamble
         if preamble[1]:
@@ -88,12 +192,16 @@ def _slow(records: Iterator[tuple[str, ...]]) -> Iterator[Event]:
             why = "it failed"
         elif "Stored_routine" in header:
             why = "a stored routine ran it"
-        yield connection, schema[1] if schema else database, sql.rstrip("; \n"), float(seconds[1]), weight, why
+        name = schema[1] if schema else database
+        yield connection, name, sql.rstrip("; \n"), float(seconds[1]), weight, why, header + preamble[0]
 
 
 def _general(records: Iterator[tuple[str, ...]]) -> Iterator[Event]:
     databases: dict[int, str] = {}
-    for thread, command, text in records:
+    for time, thread, command, text in records:
+        if not thread:
+            yield _REOPENED
+            continue
         connection, sql = int(thread), text.strip().rstrip(";")
         if command in ("Query", "Execute"):
             if used := _USE.match(sql):
@@ -107,4 +215,4 @@ def _general(records: Iterator[tuple[str, ...]]) -> Iterator[Event]:
                 databases.pop(connection, None)
             sql = COMMAND + command
         if sql:
-            yield connection, databases.get(connection, ""), sql, -1, 1, ""
+            yield connection, databases.get(connection, ""), sql, -1, 1, "", time

@@ -56,7 +56,7 @@ class Collector:
 
     def add(self, events: Iterable[Event]) -> None:
         split, connections = self.patterns.split, self._connections
-        for number, database, sql, seconds, weight, unusable in events:
+        for number, database, sql, seconds, weight, unusable, _ in events:
             pattern, values, broken = split(sql)
             pattern.tally.count += 1
             if seconds >= 0:
