@@ -1,37 +1,91 @@
 """Replay notebooks on their reference runs, and keep what comes of it: their outputs, findings and figures.
 
 Usage: ./lab exec python tools/refresh.py [STUDY]...
-The measurements themselves are never touched.
+The measurements themselves are never touched. Every version of a picture stays in the repository for good, so a
+stored picture is replaced only by one that looks different.
 """
 
+import base64
+import io
 import shutil
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import nbformat
+from nbconvert.preprocessors import CoalesceStreamsPreprocessor
+from nbformat import NotebookNode
+from PIL import Image, ImageChops
 
 from innolab import paths
 from innolab.cli import notebooks
 from innolab.cli.execution import execute
 
+UNSEEN = 16  # of a colour's 255 levels: rounding at the edge of a line stays below this, and a changed digit does not
+
 
 def refresh(study: str) -> None:
+    notebook = nbformat.read(notebooks.studies()[study], as_version=4)
+    seeded = notebooks.load(study)
+    _code(seeded)[0].source += "\nimport numpy; numpy.random.seed(0)"  # for the jitter in seaborn's strip plots
     with tempfile.TemporaryDirectory() as scratch:
-        folder = execute(notebooks.load(study), {"mode": "replay"}, Path(scratch))
-        notebook = nbformat.read(folder / "executed.ipynb", as_version=4)
+        folder = execute(seeded, {"mode": "replay"}, Path(scratch))
+        take_outputs(nbformat.read(folder / "executed.ipynb", as_version=4), notebook)
         if (reference := paths.reference(study)).exists():
-            shutil.rmtree(reference / "figures", ignore_errors=True)
-            shutil.copytree(folder / "figures", reference / "figures")
+            take_figures(folder / "figures", reference / "figures")
             if (folder / "findings.csv").exists():
                 shutil.copy(folder / "findings.csv", reference)
-    notebook.cells = [cell for cell in notebook.cells if "injected-parameters" not in cell.metadata.tags]
-    for cell in notebook.cells:
-        cell.metadata = {key: cell.metadata[key] for key in ("jupyter", "tags") if cell.metadata.get(key)}
-    for number, cell in enumerate((cell for cell in notebook.cells if cell.cell_type == "code"), 1):
+    nbformat.write(notebook, notebooks.studies()[study])
+
+
+def take_outputs(executed: NotebookNode, notebook: NotebookNode) -> None:
+    CoalesceStreamsPreprocessor().preprocess(executed, {})  # how printed text is cut up is a matter of timing
+    stored = [data["image/png"] for data in _pictures(notebook)]
+    for data in _pictures(executed):
+        new = base64.b64decode(data["image/png"])
+        data["image/png"] = next((old for old in stored if look_alike(base64.b64decode(old), new)), data["image/png"])
+
+    fresh = [cell for cell in _code(executed) if "injected-parameters" not in cell.metadata.get("tags", [])]
+    for number, (cell, ran) in enumerate(zip(_code(notebook), fresh, strict=True), 1):
+        cell.outputs = ran.outputs
         for counted in (cell, *(output for output in cell.outputs if "execution_count" in output)):
             counted.execution_count = number
-    nbformat.write(notebook, notebooks.studies()[study])
+    for cell in notebook.cells:
+        cell.metadata = {key: cell.metadata[key] for key in ("jupyter", "tags") if cell.metadata.get(key)}
+
+
+def take_figures(fresh: Path, stored: Path) -> None:
+    """An SVG is the same figure as the PNG of its name, so the two are kept or replaced together."""
+    stored.mkdir(exist_ok=True)
+    unchanged = {
+        old.stem
+        for old in stored.glob("*.png")
+        if (fresh / old.name).exists() and look_alike(old.read_bytes(), (fresh / old.name).read_bytes())
+    }
+    for old in stored.iterdir():
+        if not (fresh / old.name).exists():
+            old.unlink()
+    for new in fresh.glob("*"):
+        if new.suffix == ".csv" or new.stem not in unchanged or not (stored / new.name).exists():
+            shutil.copy(new, stored)
+
+
+def look_alike(one: bytes, other: bytes) -> bool:
+    first, second = (Image.open(io.BytesIO(png)) for png in (one, other))
+    if first.size != second.size:
+        return False
+    difference = ImageChops.difference(first.convert("RGBA"), second.convert("RGBA"))
+    return max(band.getextrema()[1] for band in difference.split()) < UNSEEN
+
+
+def _code(notebook: NotebookNode) -> Sequence[NotebookNode]:
+    return [cell for cell in notebook.cells if cell.cell_type == "code"]
+
+
+def _pictures(notebook: NotebookNode) -> Sequence[NotebookNode]:
+    shown = [output.get("data", {}) for cell in _code(notebook) for output in cell.outputs]
+    return [data for data in shown if "image/png" in data]
 
 
 if __name__ == "__main__":

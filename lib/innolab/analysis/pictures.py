@@ -53,7 +53,7 @@ class Picture:
             folder.mkdir(parents=True, exist_ok=True)
             for kind in ("png",) if self._data is None else ("png", "svg"):
                 with store.replacing(folder / f"{self._name}.{kind}") as scratch:
-                    self._figure.savefig(scratch, format=kind, bbox_inches="tight")
+                    self._figure.savefig(scratch, format=kind, bbox_inches="tight", metadata={"Date": None})
             if self._data is not None:
                 store.write_table(folder, self._name, self._data)
         if kernel.shell():
