@@ -1,4 +1,4 @@
-# Written by tools/lock.py for the environment.yml whose cksum is 1144234954 889
+# Written by tools/lock.py for the environment.yml whose cksum is 2950594428 959
 name: innolab
 channels:
 - conda-forge
@@ -195,6 +195,7 @@ dependencies:
 - pure_eval=0.2.4=pyhd8ed1ab_0
 - py-rattler=0.26.0=py311hc91d8b8_0
 - pycparser=3.11=pyh5ded981_0
+- pyelftools=0.32=pyh707e725_1
 - pygments=2.21.0=pyhcf101f3_0
 - pymysql=1.2.0=pyhcf101f3_0
 - pyparsing=3.3.3=pyh5ded981_0
@@ -276,7 +277,9 @@ dependencies:
 - pip:
   - greenlet==3.5.6
   - grimp==3.21
+  - iced-x86==1.21.0
   - import-linter==2.18
   - playwright==1.66.1
+  - pycxxfilt==1.2.0
   - sqlglot==30.41.0
   - -e .
