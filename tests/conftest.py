@@ -9,6 +9,7 @@ import innolab as lab
 from helpers import leftovers, wait_until
 from innolab.measuring import executors
 
+pytest_plugins = ["suites"]
 matplotlib.use("Agg")
 
 
@@ -45,16 +46,3 @@ def marked():
     finally:
         for process in leftovers(mark):
             process.kill()
-
-
-def pytest_addoption(parser):
-    parser.addoption("--exercises", action="store_true", help="only run every exercise, in the smoke profile")
-
-
-def pytest_configure(config):
-    config.addinivalue_line("markers", "exercises: a suite of its own, as long as all other tests together")
-
-
-def pytest_collection_modifyitems(config, items):
-    items[:] = [item for item in items if bool(item.get_closest_marker("exercises")) == config.getoption("exercises")]
-    items.sort(key=lambda item: "five_steady_minutes" not in item.name)  # first, so that the others run meanwhile

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import innolab as lab
-from innolab.servers import engines, snapshots
+from innolab.servers import dialect, engines, snapshots
 from innolab.study.surroundings import OUTPUT
 
 ROOT = Path(__file__).parents[1]
@@ -41,8 +41,12 @@ def client(program, server, *arguments, **options):
 
 @contextmanager
 def started(engine, data=None, settings=None):
+    """With a small redo log unless the settings size it, since most engines write the whole log when they start."""
     require(engines.missing(engine))
-    with snapshots.restored(engines.resolve(engine), data, settings or {}) as server:
+    settings = settings or {}
+    if not {"innodb_redo_log_capacity", *dialect.OLDER_REDO} & set(settings):
+        settings = {"innodb_redo_log_capacity": "32M", **settings}
+    with snapshots.restored(engines.resolve(engine), data, settings) as server:
         server.wait_until_ready()
         yield server
 

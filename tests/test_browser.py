@@ -12,6 +12,8 @@ from playwright.sync_api import sync_playwright
 from helpers import INNOLAB, ROOT, innolab, require, wait_until
 from innolab.servers.sandbox import free_port
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def browser():

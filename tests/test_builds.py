@@ -48,6 +48,7 @@ def test_a_trace_counts_each_call_exactly(tmp_path, kind):
     assert calls["always"] > 30 and abs(calls["always"] - 3 * calls["every_third"]) <= 3 and calls["never"] == 0
 
 
+@pytest.mark.slow
 def test_a_sampled_build_serves_load_and_each_repeat_gets_its_own_copy(study):
     sampled = lab.Bolt("point_select", SMALL, seconds=2)
     require(sampled.missing())
@@ -65,6 +66,7 @@ def test_a_sampled_build_serves_load_and_each_repeat_gets_its_own_copy(study):
     assert by_build.file.nunique().to_dict() == {"stock": 1, "copy": 2, "bolt": 1}
 
 
+@pytest.mark.slow
 def test_sysbench_runs_with_its_optimized_libraries(study):
     traced = lab.Bolt("point_select", SMALL, seconds=2, profile="trace", libraries=True)
     require(traced.missing() or sysbench.missing())

@@ -10,6 +10,7 @@ from innolab.analysis import articles
 from innolab.study.parameters import load_yaml, resolve
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
@@ -28,6 +29,7 @@ def test_bad_input_gets_one_message(arguments, words):
     assert done.returncode == 1 and words in done.stderr and len(done.stderr.splitlines()) == 1, done.stderr
 
 
+@pytest.mark.slow
 def test_plain_papermill_refuses_an_unknown_name(tmp_path):
     command = [
         sys.executable,
@@ -43,6 +45,7 @@ def test_plain_papermill_refuses_an_unknown_name(tmp_path):
     assert done.returncode and "Unknown parameter treads" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_plan_that_cannot_fit_is_refused_with_the_figures(tmp_path):
     (values := tmp_path / "values.yml").write_text(
         f"profile: full\r\nwarehouses: 50000\r\ntests: [baseline]\r\nrun_dir: {tmp_path}/run\r\n", "utf-8-sig"
@@ -51,6 +54,7 @@ def test_a_plan_that_cannot_fit_is_refused_with_the_figures(tmp_path):
     assert done.returncode == 1 and "does not fit" in done.stderr and "GB of disk where this machine has" in done.stderr
 
 
+@pytest.mark.real_disk
 def test_reproduce_measures_only_what_its_figure_needs(tmp_path):
     done = innolab(
         "reproduce",
@@ -84,6 +88,7 @@ def test_clean_frees_the_cache_and_nothing_else(tmp_path, marked):
     assert [path.name for path in tmp_path.iterdir()] == ["mine"]
 
 
+@pytest.mark.slow
 def test_an_error_in_a_users_cell_shows_its_line_and_keeps_the_notebook(tmp_path):
     notebook = write_study(tmp_path / "tiny.ipynb", 0, "def share(n):\n    return 1 / n", "x = 1\nshare(0)")
     done = innolab("run", notebook, "-p", "run_dir", tmp_path / "run")
@@ -91,6 +96,7 @@ def test_an_error_in_a_users_cell_shows_its_line_and_keeps_the_notebook(tmp_path
     assert done.returncode == 1 and "ZeroDivisionError" in (tmp_path / "run/executed.ipynb").read_text()
 
 
+@pytest.mark.slow
 def test_a_report_that_could_not_be_written_is_written_the_next_time(tmp_path):
     obstacle = tmp_path / "run/report.html"
     notebook = write_study(tmp_path / "tiny.ipynb", 1, f"import os\nif os.getenv('BLOCK'): os.mkdir('{obstacle}')")
@@ -102,6 +108,7 @@ def test_a_report_that_could_not_be_written_is_written_the_next_time(tmp_path):
     assert "holds a finished run" in innolab(*command).stderr
 
 
+@pytest.mark.slow
 def test_compare_runs_writes_into_its_run_dir_but_never_into_a_run(tmp_path):
     done = innolab("run", "compare_runs", "-p", "run_dir", tmp_path / "out")
     assert done.returncode == 0 and "faster: socket is faster than tcp" in done.stdout, done.stdout + done.stderr

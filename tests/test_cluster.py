@@ -13,6 +13,8 @@ from helpers import BRIEF, INNOLAB, innolab, leftovers, wait_until, write_study
 from innolab import paths
 from innolab.servers.sandbox import free_port
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def cluster(tmp_path, marked):

@@ -86,6 +86,7 @@ def test_a_wrong_choice_is_explained(tmp_path, options, cause):
         gather_runs([write_measured(tmp_path / "one")], **options)
 
 
+@pytest.mark.slow
 def test_the_notebook_gives_a_bare_ratio_for_single_runs_and_keeps_names_as_text(tmp_path):
     name = "<img src=x> $\\oops$.log"
     runs = [write_log(tmp_path / "old.log", (8, 100), (16, 200)), write_log(tmp_path / name, (8, 110), (16, 250))]
@@ -123,6 +124,7 @@ def analysed(tmp_path, **parameters):
     return printed, findings, {path.stem for path in (out / "figures").iterdir()}
 
 
+@pytest.mark.slow
 def test_a_factor_that_by_leaves_out_is_no_repeat(tmp_path):
     for pool_gb in range(1, 15):
         for kernel, tps in (("a", 100 * pool_gb), ("b", 100 * pool_gb + 10 * pool_gb**2)):
@@ -152,6 +154,7 @@ def test_logs_of_two_workloads_are_compared_workload_by_workload(tmp_path):
     assert ratios[["ratio", "repeats"]].round(3).to_numpy().tolist() == [[1, 1], [1.2, 1]]
 
 
+@pytest.mark.slow
 def test_a_run_that_hung_is_drawn(tmp_path):
     line = "[ {}s ] thds: 8 tps: {}.00 qps: {}.00 (r/w/o: 0/0/0) lat (ms,95%): 1.00 err/s: 0.00 reconn/s: 0.00\n"
     seconds = "".join(line.format(t_s, tps, tps) for t_s, tps in enumerate([90, 95, 92, 20, 0, 0], 1))

@@ -97,6 +97,7 @@ def test_an_arm_that_did_other_work_gets_no_verdict(ours, theirs, column, why):
     assert ("doubt" in lab.ratios(trials, column, "transport", "tcp")) == bool(why)
 
 
+@pytest.mark.slow
 def test_a_trial_records_the_work_that_it_did_not_do(study, capsys):
     mixes = {"failing": {"INSERT INTO sbtest1 (id) VALUES (1);": 9, "SELECT 1;": 1}, "slow": "DO 1;\nDO SLEEP(0.5);"}
     run = study.measure("load", lab.grid(mix=list(mixes)), workload=lambda arm: mixes[arm["mix"]], threads=2, **BRIEF)

@@ -9,6 +9,7 @@ from innolab.servers import emulated_disk, engines
 SYNCED = {"log_bin": True, "sync_binlog": 1, "innodb_flush_log_at_trx_commit": 1}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", engines.NAMED)
 def test_every_engine_waits_for_each_fsync(study, name):
     require(engines.missing(name))
@@ -20,6 +21,7 @@ def test_every_engine_waits_for_each_fsync(study, name):
     assert 2 * trial.tps * 0.8 < counters["disk_writes"] < 1000 and counters["disk_busy_s"] > 0.03 * trial.tps
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("disk", "pages_per_s"), [("iops=200", 200), ("mb_per_s = 4", 256), ("latency_ms=20", 200)])
 def test_each_limit_holds_by_the_servers_own_counters(study, disk, pages_per_s):
     settings = {"innodb_buffer_pool_size": "5M", "innodb_flush_method": "O_DIRECT"}
@@ -29,6 +31,7 @@ def test_each_limit_holds_by_the_servers_own_counters(study, disk, pages_per_s):
     assert 0 < trial.Innodb_pages_read / trial.duration_s <= 1.1 * pages_per_s
 
 
+@pytest.mark.slow
 def test_io_that_passes_the_disk_by_is_an_error(study, monkeypatch):
     monkeypatch.setattr(emulated_disk.Device, "attached", lambda self, placement: placement)
 
@@ -41,6 +44,7 @@ def test_io_that_passes_the_disk_by_is_an_error(study, monkeypatch):
         study.measure("load", [{}], disk="iops=9000", probes=[flush], **BRIEF)
 
 
+@pytest.mark.slow
 def test_a_figure_names_the_disk(study):
     trials = study.measure("load", [{"engine": "mysql-5.5"}], disk="iops=3000", **BRIEF).trials
     figure = trials.qps.plot.bar().figure

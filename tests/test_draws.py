@@ -27,6 +27,7 @@ def afterwards(**queries):
     return [probe]
 
 
+@pytest.mark.slow
 def test_values_arrive_as_they_are_and_rows_stay_together(study, tmp_path):
     (tmp_path / "rows.csv").write_text('My people\n\nWord;N\n"it\'s; \\ -- :x";7\nNULL;8\n')
     (tmp_path / "file.sql").write_text(
@@ -54,6 +55,7 @@ def test_values_arrive_as_they_are_and_rows_stay_together(study, tmp_path):
     assert len(run.trials) == 2 and not run.trials.errors.any()
 
 
+@pytest.mark.slow
 def test_each_script_has_its_own_latency_errors_and_rows(study):
     workload = [
         "SELECT c FROM sbtest1 WHERE id = 1;",
@@ -69,6 +71,7 @@ def test_each_script_has_its_own_latency_errors_and_rows(study):
         assert {"errors_1329", "errors_1172"} <= set(run.metrics.query(f"trial_id == {trial}").metric)
 
 
+@pytest.mark.slow
 def test_fresh_inserts_never_collide_and_keep_their_references(study, tmp_path):
     (tmp_path / "log.values").write_text(f"id\temail\ttoken\tcart\n1\t'b@example.com'\t'{'a' * 32}'\t999\n")
     (tmp_path / "join.sql").write_text(
@@ -83,6 +86,7 @@ def test_fresh_inserts_never_collide_and_keep_their_references(study, tmp_path):
     assert (run.table("joined").n >= 2 * run.trials.tps * run.trials.duration_s).all()
 
 
+@pytest.mark.slow
 def test_serials_differ_among_all_who_share_a_server(study):
     insert = "INSERT INTO people (id) VALUES (:serial + 10);"
     arms = lab.grid(driver=["native", "pymysql", "sysbench"])
@@ -90,12 +94,14 @@ def test_serials_differ_among_all_who_share_a_server(study):
     assert len(run.trials) >= 2 and not run.trials.errors.any() and run.failed.empty
 
 
+@pytest.mark.slow
 def test_an_arm_that_completes_nothing_fails_alone_where_that_is_tolerated(study):
     arms = lab.grid(workload=["SELECT 1;", "INSERT INTO people (id) VALUES (1);"])
     run = study.measure("load", arms, slice_s=0.1, tolerant=True, **BRIEF)
     assert run.trials.workload.item() == "SELECT 1;" and "1062" in run.failed.reason.item()
 
 
+@pytest.mark.slow
 def test_an_error_does_not_quote_the_values(study):
     script = "\\draw email from SELECT email FROM people\nINSERT INTO seen (n) VALUES (:email);"
     with pytest.raises(lab.LabError, match="line 2: .*1366") as caught:

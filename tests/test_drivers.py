@@ -6,6 +6,9 @@ import innolab as lab
 from helpers import BRIEF, require, status_deltas
 from innolab.load import sysbench
 
+pytestmark = pytest.mark.slow
+
+
 DRIVERS = ["native", "sysbench", "pymysql"]
 
 

@@ -73,6 +73,7 @@ def load(server, data):
         snapshots.load(session, confine.checked(data, ["mysql", "café"]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", DUMPS)
 def test_a_dump_stores_its_values(server, data, name):
     content, raw = DUMPS[name]
@@ -80,6 +81,7 @@ def test_a_dump_stores_its_values(server, data, name):
     assert server.control.rows(STORED) == stored(raw)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", AS_THE_CLIENT)
 def test_the_client_stores_the_same(server, name):
     content, raw = DUMPS[name]
@@ -87,6 +89,7 @@ def test_the_client_stores_the_same(server, name):
     assert server.control.rows(STORED) == stored(raw)
 
 
+@pytest.mark.slow
 def test_a_files_character_set_ends_with_it(server, data):
     first = dump(b"a", b"Zo\xeb", b"latin1") + b"CREATE TABLE `caf\xe9` (id INT);"
     insert = "INSERT INTO t VALUES ('a', 'Zoë')"
@@ -95,6 +98,7 @@ def test_a_files_character_set_ends_with_it(server, data):
     assert ("café",) in server.control.rows("SHOW TABLES")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "words"),
     [
@@ -110,6 +114,7 @@ def test_a_mistake_is_explained(server, data, content, words):
         load(server, data(content))
 
 
+@pytest.mark.slow
 def test_a_sandbox_holds_the_same_bytes(data):
     with lab.sandbox("mysql-8.4", data(dump(b"\xf1\xfe"))) as server:
         assert list(server.sql(STORED).itertuples(index=False)) == stored(b"\xf1\xfe")

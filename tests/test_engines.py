@@ -9,6 +9,9 @@ import innolab as lab
 from helpers import BRIEF, SMALL, innolab, require
 from innolab.servers import engines, install
 
+pytestmark = pytest.mark.slow
+
+
 EVERYWHERE = {
     *("selects", "updates", "inserts", "deletes", "commits", "redo_bytes", "redo_writes", "checkpoint_age_bytes"),
     *("async_limit_bytes", "sync_limit_bytes", "dirty_pages", "free_pages", "data_pages", "pages_flushed"),

@@ -61,6 +61,7 @@ def measure(baseline, folder, changes, **options):
     return study.measure("t", [baseline.arm(changes)], repeats=1, sample=True, **options, **baseline.options)
 
 
+@pytest.mark.slow
 def test_a_run_changes_settings_only_while_it_lasts(theirs, tmp_path, capsys):
     before, during = state(theirs), {}
 
@@ -82,6 +83,7 @@ def test_a_run_changes_settings_only_while_it_lasts(theirs, tmp_path, capsys):
     assert not [secret for secret in (PASSWORD, "127.0.0.1", "admin") if secret in stored]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["ctrl-c", "kill", "kill with its guard"])
 def test_an_interrupted_run_is_undone(theirs, tmp_path, ending):
     before = state(theirs)
@@ -111,6 +113,7 @@ def test_an_interrupted_run_is_undone(theirs, tmp_path, ending):
     assert state(theirs) == before
 
 
+@pytest.mark.slow
 def test_a_refused_value_undoes_the_ones_before_it(theirs, tmp_path):
     before = state(theirs)
     baseline = lab.existing_server(address(theirs), set_global=True)
@@ -119,6 +122,7 @@ def test_a_refused_value_undoes_the_ones_before_it(theirs, tmp_path):
     assert state(theirs) == before
 
 
+@pytest.mark.slow
 def test_globals_need_the_opt_in_and_nothing_is_restarted(theirs):
     baseline = lab.existing_server(address(theirs))
     with pytest.raises(lab.LabError, match="turn set_global on"):
@@ -127,6 +131,7 @@ def test_globals_need_the_opt_in_and_nothing_is_restarted(theirs):
         baseline.arm({"innodb_read_io_threads": 9})
 
 
+@pytest.mark.slow
 def test_a_schema_that_the_lab_did_not_make_is_refused(theirs):
     before = state(theirs)
     with pytest.raises(lab.LabError, match="the lab did not make it"):
@@ -134,6 +139,7 @@ def test_a_schema_that_the_lab_did_not_make_is_refused(theirs):
     assert state(theirs) == before
 
 
+@pytest.mark.slow
 def test_a_dump_or_script_that_names_another_schema_is_stopped(theirs, tmp_path):
     before, baseline = state(theirs), lab.existing_server(address(theirs))
     (tmp_path / "dump.sql").write_text("CREATE TABLE t (id INT);\nUSE shop;\nDROP TABLE orders;\n")
@@ -171,6 +177,7 @@ def test_what_counts_as_leaving_the_schema(sql, allowed):
         assert allowed
 
 
+@pytest.mark.slow
 def test_a_modest_account_goes_on_and_is_told_what_it_lacks(theirs, tmp_path):
     baseline = lab.existing_server(address(theirs, "modest"), set_global=True)
     assert "PROCESS" in " ".join(baseline.report.why) and "SYSTEM_VARIABLES_ADMIN" in " ".join(baseline.report.why)
@@ -195,6 +202,7 @@ def write_certificate(folder):
     return folder
 
 
+@pytest.mark.slow
 def test_tls_is_verified_and_the_login_can_come_from_an_option_file(theirs, tmp_path, monkeypatch):
     own, other = write_certificate(tmp_path / "own"), write_certificate(tmp_path / "other")
     theirs.control.sql(

@@ -13,6 +13,7 @@ from innolab.planning import plan, setup, support
 from innolab.results import folder
 
 
+@pytest.mark.real_disk
 def test_paired_slices_make_a_complete_and_anonymous_run_folder(study, tmp_path):
     study.measure("pair", lab.grid(server=["a", "b"], threads=2), slice_s=0.05, pin=True, **BRIEF | {"repeats": 2})
     study.finish()
@@ -41,6 +42,7 @@ def test_the_seed_fixes_the_order():
     assert all(sorted(order) == [1, 2, 3, 4, 5, 6] for order in orders(1)) and orders(1)[0] != orders(1)[1]
 
 
+@pytest.mark.slow
 def test_what_is_stored_is_never_overwritten(study, tmp_path):
     first = study.measure("load", [{}], **BRIEF).trials
     assert study.measure("load", [{}], **BRIEF).trials.equals(first)
@@ -75,6 +77,7 @@ def test_rows_of_a_trial_that_was_cut_off_are_dropped(tmp_path):
     assert pd.read_csv(tmp_path / "latency.csv").trial_id.tolist() == [1]
 
 
+@pytest.mark.slow
 def test_held_transactions_are_confirmed_and_the_scan_shows_in_the_profile(study):
     require(support.TOOLS["perf"]())
     hold = [["BEGIN", "SELECT c FROM sbtest1 WHERE id = 1"]] * 1500 + [[]] * 5
@@ -85,6 +88,7 @@ def test_held_transactions_are_confirmed_and_the_scan_shows_in_the_profile(study
     assert "read_view_open_now" in run.table("stacks").groupby("function").samples.sum().nlargest(5)
 
 
+@pytest.mark.slow
 def test_speculation_controls_are_confirmed_or_refused(study):
     run = study.measure("live", lab.grid(speculation=["none", "both"]), slice_s=0.1, **BRIEF)
     skipped = [skip["reason"] for skip in run.manifest["experiments"]["live"]["skipped"]]
@@ -92,11 +96,13 @@ def test_speculation_controls_are_confirmed_or_refused(study):
     assert (set(run.trials.speculation), skipped) == (({"none"}, [refused]) if refused else ({"none", "both"}, []))
 
 
+@pytest.mark.slow
 def test_a_preload_that_did_not_load_is_an_error(study):
     with pytest.raises(lab.LabError, match="did not load"):
         study.measure("load", [{}], preload="/nowhere/libnothing.so", **BRIEF)
 
 
+@pytest.mark.slow
 def test_an_edit_with_a_mistake_supersedes_nothing(study):
     first = study.measure("load", [{}], **BRIEF).trials
     with pytest.raises(lab.LabError, match="line 1"):
@@ -104,6 +110,7 @@ def test_an_edit_with_a_mistake_supersedes_nothing(study):
     assert study.measure("load", [{}], **BRIEF).trials.equals(first) and study.run.superseded.empty
 
 
+@pytest.mark.slow
 def test_a_family_is_superseded_together(study):
     for threads in (1, 2):
         study.measure(f"try {threads}", [{"threads": threads}], family="tries", **BRIEF)
@@ -122,6 +129,7 @@ def test_an_experiment_with_no_arm_left_keeps_its_columns(study):
         lab.ratio(run.trials, "qsp", {"size": 1}, {"size": 2})
 
 
+@pytest.mark.slow
 def test_factors_are_kept_as_given_and_options_as_run(study):
     with pytest.raises(lab.LabError, match="factor cannot be called limit"):
         study.measure("load", lab.grid(limit=[10]), **BRIEF)

@@ -17,6 +17,9 @@ from innolab.load import sysbench, workers
 from innolab.load.drivers import DRIVERS
 from innolab.servers import engines, sandbox, snapshots
 
+pytestmark = pytest.mark.slow
+
+
 BREAKDOWNS = pytest.mark.parametrize(
     ("fault", "words"), [(signal.SIGKILL, "killed by SIGKILL"), (signal.SIGSTOP, "stopped answering")]
 )

@@ -14,6 +14,7 @@ def lesson(name, folder):
     return cells
 
 
+@pytest.mark.slow
 def test_the_tree_and_its_pages(tmp_path):
     cells = lesson("01_pages_and_btrees", tmp_path)
     levels, growth = cells["levels"], cells["growth"]
@@ -27,6 +28,7 @@ def test_the_tree_and_its_pages(tmp_path):
     assert cells["needed"]["covering"] < cells["needed"]["clustered"] < 20 < 300 < cells["needed"]["secondary"]
 
 
+@pytest.mark.slow
 def test_who_sees_which_version_and_who_waits(tmp_path):
     cells = lesson("02_snapshots_and_locks", tmp_path)
     first = cells["first"].set_index("step")
@@ -41,6 +43,7 @@ def test_who_sees_which_version_and_who_waits(tmp_path):
     assert cells["told"].str.contains("WE ROLL BACK").sum() == 1
 
 
+@pytest.mark.slow
 def test_which_commits_survive(tmp_path):
     cells = lesson("03_commit_and_durability", tmp_path)
     end, sectors, ahead = cells["end"], cells["sectors"], cells["ahead"]["newest page in the file"]
@@ -65,6 +68,7 @@ def server(running):
     return running
 
 
+@pytest.mark.slow
 def test_a_students_mistakes_are_shown_and_leave_nothing_behind(server):
     with lab.Stage(server) as stage:
         with pytest.raises(lab.LabError, match="Line 2 of the steps"):
@@ -78,6 +82,7 @@ def test_a_students_mistakes_are_shown_and_leave_nothing_behind(server):
     assert len(server.sql("SELECT * FROM t FOR UPDATE")) == 2
 
 
+@pytest.mark.slow
 def test_locks_on_a_secondary_index_and_a_waiting_insert(server):
     with lab.Stage(server) as stage:
         stage.play("A: BEGIN\nA: SELECT * FROM t WHERE name = 'al' FOR UPDATE\nB: INSERT INTO t VALUES (3, 'ann')")
@@ -90,6 +95,7 @@ def test_locks_on_a_secondary_index_and_a_waiting_insert(server):
     assert lab.plot_locks(locks).lines
 
 
+@pytest.mark.slow
 def test_the_tree_agrees_with_the_servers_statistics_after_deletes(server):
     assert lab.index_pages(server, "t")["keys"].to_list() == ["-1 2", ""]
     server.sql("INSERT INTO t VALUES " + ", ".join(f"({n}, 'x')" for n in range(3, 20_000)))
@@ -113,6 +119,7 @@ def test_a_replay_does_not_pass_stored_steps_off_as_new_ones():
         execute_here(notebook, mode="replay")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("look", [lab.Stage, lambda server: lab.index_pages(server, "t")])
 def test_an_older_engine_is_refused_by_name(look):
     with lab.sandbox("mysql-5.7") as server, pytest.raises(lab.LabError, match="MySQL 8.0 or later"):

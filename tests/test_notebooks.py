@@ -54,6 +54,7 @@ def test_replay_gives_the_stored_findings_without_a_server(tmp_path, name):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in NOTEBOOKS if name not in LESSONS])
 def test_smoke_runs_and_gives_no_verdict(tmp_path, marked, name):
     done = innolab("run", name, "-p", "profile", "smoke", "-p", "run_dir", tmp_path, env=marked)

@@ -132,6 +132,7 @@ def test_an_abbreviation_is_judged_by_its_full_name():
     assert found == {"datadir": "dropped", "myisam_recover_options": "kept"}
 
 
+@pytest.mark.slow
 def test_a_file_that_points_at_canaries_leaves_them_untouched(tmp_path, engine):
     real = tmp_path / "real"
     folders = ["datadir", "tmpdir", "basedir", "innodb_data_home_dir", "innodb-log-group-home-dir", "plugin_dir"]
@@ -168,6 +169,7 @@ def test_a_file_that_points_at_canaries_leaves_them_untouched(tmp_path, engine):
     assert "hunter2" not in report.to_csv() and str(tmp_path) not in report.to_csv()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", ["sql_mode=NO_AUTO_CREATE_USER", "default_storage_engine=Paper"])
 def test_a_value_that_stops_the_server_is_traced_to_its_line(line):
     with pytest.raises(lab.LabError, match=f"line 3: mysql-8.4.* refuses this {line.partition('=')[0]}"):

@@ -34,6 +34,7 @@ def turns(run):
     return [arm for arm, _ in itertools.groupby(entries.writer)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("driver", ["native", "sysbench"])
 def test_sliced_arms_take_turns_in_a_shuffled_order(study, driver):
     require(driver == "sysbench" and sysbench.missing())
@@ -44,6 +45,7 @@ def test_sliced_arms_take_turns_in_a_shuffled_order(study, driver):
     assert run.latency.groupby("arm")["count"].sum().tolist() == counted.tolist() and run.trials.p50_ms.min() > 1
 
 
+@pytest.mark.real_disk
 def test_writers_run_at_once_and_swap_their_cpus(study):
     require(not topology.shares(2) and "two arms side by side need two cores")
     places = {}
@@ -84,6 +86,7 @@ def test_the_lab_chooses_how_to_pair(options, design, slices, side_by_side, why)
     assert why in " ".join(summary["notes"]) and bool(why) == bool(summary["notes"])
 
 
+@pytest.mark.slow
 def test_sliced_arms_do_not_count_each_others_work(study):
     run = study.measure("load", lab.grid(threads=[2, 3]), slice_s=0.05, sample=True, **BRIEF | {"seconds": 1.2})
     selects = run.metrics.query("metric == 'selects'").groupby("trial_id").value.agg(lambda n: n.max() - n.min())
@@ -91,6 +94,7 @@ def test_sliced_arms_do_not_count_each_others_work(study):
     assert (selects / everything).between(0.3, 1.05).all()
 
 
+@pytest.mark.slow
 def test_a_disturbed_group_is_measured_again_and_kept(study, tmp_path, monkeypatch):
     """The rule sees the neighbours alone. Their readings are scripted, since other tests share this machine."""
     monkeypatch.setattr(executors, "DISTURBED_PCT", limits.DISTURBED_PCT)
@@ -102,6 +106,7 @@ def test_a_disturbed_group_is_measured_again_and_kept(study, tmp_path, monkeypat
     assert kept[["repeat", "other_cpu_pct"]].to_numpy().tolist() == [[1, 50], [2, 60], [2, 70]] and kept.qps.gt(0).all()
 
 
+@pytest.mark.slow
 def test_a_slice_that_the_hypervisor_interrupted_is_run_again_and_not_counted(study, monkeypatch):
     readings = itertools.chain([0, 0, 0], itertools.repeat(1000))  # a pause in the second slice
     monkeypatch.setattr(cpu, "stolen_s", lambda: next(readings))

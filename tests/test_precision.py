@@ -40,6 +40,7 @@ def test_the_rule_does_not_look_at_where_the_estimate_lies():
     assert len(needed) == 1 and needed.pop() > 6
 
 
+@pytest.mark.slow
 def test_repeats_are_added_as_far_as_the_minutes_go_and_a_finished_run_can_be_extended(tmp_path):
     def session(minutes):
         study = lab.Study("test", {"run_dir": tmp_path / "run", "minutes": minutes})

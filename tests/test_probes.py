@@ -3,6 +3,8 @@ import pytest
 import innolab as lab
 from helpers import BRIEF
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_poll_follows_the_load(study):
     count = lab.Poll("selects", "SHOW GLOBAL STATUS LIKE 'Com_select'", every_s=0.2)

@@ -148,6 +148,7 @@ def session():
         yield connection
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=60, deadline=None, database=None)
 @given(
     st.lists(
@@ -178,6 +179,7 @@ def test_a_log_cut_anywhere_gives_whole_statements_and_leaks_no_value(end):
         assert not statements.index.str.contains("@x|'").any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["mysql-5.5", "mysql-8.4", "mariadb"])
 def test_counts_agree_with_pt_query_digest(tmp_path, engine):
     require(not shutil.which("pt-query-digest") and "pt-query-digest is not installed")

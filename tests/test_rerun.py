@@ -12,6 +12,9 @@ from jupyter_client.manager import start_new_kernel
 import innolab as lab
 from helpers import ROOT, leftovers, wait_until
 
+pytestmark = pytest.mark.slow
+
+
 PARAMETERS = 'mode = "run"\nrun_dir = ""\nthreads = 2'
 OPEN = """import pandas as pd
 import innolab as lab

@@ -71,6 +71,7 @@ def changes(engine, data):
     return {(one.what, one.action) for one in snapshots.changes(engines.resolve(engine), data, {})}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("engine", "form"), [("mariadb", "plain"), ("mariadb", "all"), ("mysql-8.4", "named")])
 def test_a_real_dump_brings_its_rows_trigger_view_and_routine(tmp_path, dumps, engine, form):
     data = data_of(tmp_path, dumps[form], database="shop" if form == "all" else "")
@@ -85,6 +86,7 @@ def test_a_real_dump_brings_its_rows_trigger_view_and_routine(tmp_path, dumps, e
     assert {("a DEFINER", "removed"), ("an event", "left out")} <= changes(engine, data)
 
 
+@pytest.mark.slow
 def test_several_databases_are_refused_with_the_way_to_choose(tmp_path, dumps):
     with pytest.raises(lab.LabError, match="several databases: blog, lab, shop.*-p database"):
         data_of(tmp_path, dumps["all"])
@@ -92,6 +94,7 @@ def test_several_databases_are_refused_with_the_way_to_choose(tmp_path, dumps):
         data_of(tmp_path, dumps["all"], database="shoppe")
 
 
+@pytest.mark.slow
 def test_phpmyadmin_gtids_and_what_an_older_engine_lacks(tmp_path):
     more = "SET @@SESSION.SQL_LOG_BIN= 0;\nSET @@GLOBAL.GTID_PURGED=/*!80000 '+'*/ '3e11fa47:1-5';\n"
     more += "SET sql_mode = 'TIME_TRUNCATE_FRACTIONAL,NO_ZERO_DATE';\n"
@@ -117,6 +120,7 @@ def test_a_compressed_dump_is_the_same_data(tmp_path, pack):
         data_of(tmp_path, pack(PHPMYADMIN.encode())[:-30], "half")
 
 
+@pytest.mark.slow
 def test_a_dump_without_its_last_line_is_pointed_out(tmp_path, dumps):
     steps = data_of(tmp_path, dumps["plain"].partition(b"-- Dump completed")[0]).parts[0]()
     assert "cut off" in next(steps).why

@@ -48,6 +48,7 @@ def status(server, name):
     return int(server.control.rows(f"SHOW GLOBAL STATUS LIKE '{name}'")[0][1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("driver", WORKERS)
 def test_an_abandoned_transaction_is_failed_and_adds_no_queries(server, driver):
     texts = {"good": "SELECT 1; SELECT 2; SELECT 3;", "bad": "SELECT 1; INSERT INTO sbtest1 (id) VALUES (1);"}
@@ -59,6 +60,7 @@ def test_an_abandoned_transaction_is_failed_and_adds_no_queries(server, driver):
             assert all(queries == 3 * transactions for transactions, queries in done.ticks)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("code", RETRIED)
 @pytest.mark.parametrize("driver", DRIVERS)
 def test_a_retried_transaction_counts_once_and_is_not_failed(server, driver, code):
@@ -72,6 +74,7 @@ def test_a_retried_transaction_counts_once_and_is_not_failed(server, driver, cod
     assert done.queries == 4 * done.transactions and not done.failed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("driver", WORKERS)
 def test_the_slowest_statement_is_named(server, driver):
     texts = {"quick": "SELECT 1;", "report": "SELECT 1;\n\\set n 2\nSELECT SLEEP(:n);\nSELECT 3;"}
@@ -81,6 +84,7 @@ def test_the_slowest_statement_is_named(server, driver):
     assert len(done.ticks) == int(done.seconds * 10) >= 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("driver", DRIVERS)
 def test_ticks_cover_each_whole_step(server, driver):
     with opened(server, driver, {"one": "SELECT 1;", "two": "SELECT 1; SELECT 2;"}, processes=2) as load:
@@ -94,6 +98,7 @@ def test_ticks_cover_each_whole_step(server, driver):
         assert 0 <= done.transactions - sum(transactions for transactions, _ in done.ticks) <= 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("driver", "text", "options", "prepared"),
     [
@@ -119,6 +124,7 @@ def test_added_slices_keep_the_slower_statement_and_all_failures():
     assert (whole.slowest_ms, whole.slowest, whole.failed) == (5, "b, line 2", {"a": 3})
 
 
+@pytest.mark.slow
 def test_steps_with_one_text_keep_their_own_parameter_types(server):
     server.control.rows("CREATE TABLE kv (id INT AUTO_INCREMENT PRIMARY KEY, v VARCHAR(40))")
     insert = "INSERT INTO kv (v) VALUES (:x);\n"
@@ -129,6 +135,7 @@ def test_steps_with_one_text_keep_their_own_parameter_types(server):
     assert found == [(done.transactions, done.transactions, done.queries)] and not done.errors
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("password", ["a,b c", " #'both\" kinds=\\\n", "pässwörd", "x" * 256, ""], ids=range(5))
 def test_sysbench_logs_in_with_any_password(server, password, tmp_path, monkeypatch):
     monkeypatch.setenv("MYSQL_PWD", "that of another server")

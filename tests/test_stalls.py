@@ -37,6 +37,7 @@ def test_what_is_a_stall(stretches, expected):
     assert found(*stretches) == pytest.approx(expected, abs=0.1)
 
 
+@pytest.mark.slow
 def test_a_server_that_is_frozen_for_most_of_a_trial_is_stalled(study):
     def freeze(server):
         (timer := threading.Timer(1.2, server.pause, [3.2])).start()

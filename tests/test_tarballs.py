@@ -10,6 +10,9 @@ import innolab as lab
 from helpers import BRIEF
 from innolab.servers import engines, install
 
+pytestmark = pytest.mark.slow
+
+
 
 @pytest.fixture(scope="module")
 def release(tmp_path_factory):

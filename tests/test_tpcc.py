@@ -6,6 +6,9 @@ import innolab as lab
 from helpers import require
 from innolab.servers import engines
 
+pytestmark = pytest.mark.slow
+
+
 # Clause 3.3.2 of the specification. Each query counts the warehouses or districts that break its condition.
 VIOLATIONS = [
     "SELECT COUNT(*) AS n FROM warehouse WHERE w_ytd <> (SELECT SUM(d_ytd) FROM district WHERE d_w_id = w_id)",

@@ -56,6 +56,7 @@ def test_malformed_knobs_are_refused(spec):
         lab.knobs(spec)
 
 
+@pytest.mark.slow
 def test_an_arm_lists_only_what_differs_and_marks_lost_durability(baseline):
     arm = baseline.arm({"innodb_io_capacity": 200, "log_bin": False, "sort_buffer_size": 2**20})
     assert arm["changes"] == "skip_log_bin; sort_buffer_size=1M"
@@ -66,6 +67,7 @@ def test_an_arm_lists_only_what_differs_and_marks_lost_durability(baseline):
     assert settings == {"innodb_io_capacity": "200", "optimizer_switch": ["mrr=off", "skip_scan=off"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("wanted", "message"),
     [
@@ -98,6 +100,7 @@ def test_a_run_is_not_resumed_with_an_edited_file(tmp_path):
         lab.Study("t", namespace, my_cnf=lab.Parameter(""))
 
 
+@pytest.mark.slow
 def test_a_users_own_files_give_a_marked_recommendation_and_a_history_that_lasts(tmp_path):
     """The script sleeps unless the knob is turned, so the gain is there on any machine."""
     (tmp_path / "my.cnf").write_text("[mysqld]\ndatadir=/nowhere\ninnodb_flush_log_at_trx_commit=1\n")
@@ -125,6 +128,7 @@ def test_a_users_own_files_give_a_marked_recommendation_and_a_history_that_lasts
     assert (folder / "trials.csv").read_text() == stored
 
 
+@pytest.mark.slow
 def test_a_knob_that_does_nothing_is_not_recommended(tmp_path):
     """A sleep sets the pace, so that noise cannot pass for the gain that is asked for."""
     knobs = {"lock_wait_timeout": "100..6400"}
@@ -133,6 +137,7 @@ def test_a_knob_that_does_nothing_is_not_recommended(tmp_path):
     assert lab.read_run(tmp_path).trials.experiment.str.startswith("confirm").sum() == 4
 
 
+@pytest.mark.slow
 def test_proposals_follow_the_counters(study):
     wrong = "innodb_buffer_pool_size=5M\ngeneral_log=1\ninnodb_thread_concurrency=1\ninnodb_flush_log_at_trx_commit=1"
     load = {"data": lab.sbtest(8, 10_000), "workload": "point_select", "threads": 4, "warmup_s": 0.1, "seconds": 2.2}
@@ -145,6 +150,7 @@ def test_proposals_follow_the_counters(study):
     assert not tuning.history().risk.any() and len(tuning.history()) == 2
 
 
+@pytest.mark.slow
 def test_where_no_setting_can_help_it_names_the_script(tmp_path):
     workload = {"point_select": 1, "SELECT COUNT(*) FROM sbtest1 WHERE pad LIKE '%x%';": 1}
     session(tmp_path, workload=workload, engines="mysql-5.7", rows=10_000, seconds=2.2)
@@ -179,6 +185,7 @@ def session(tmp_path, **parameters):
     return lab.read_run(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_knob_that_aborts_the_slow_transactions_is_set_aside(tmp_path):
     # The first draw is a quick one, so that the check before the load passes.
     script = "\\set slow random(1, 10) / 10\nSELECT COUNT(*) FROM sbtest1 WHERE id <= 3 AND SLEEP(:slow * 0.4) = 0;"
@@ -187,17 +194,20 @@ def test_a_knob_that_aborts_the_slow_transactions_is_set_aside(tmp_path):
     assert "max_execution_time=150 did other work than the baseline" in run.findings.reason.item()
 
 
+@pytest.mark.slow
 def test_a_knob_that_makes_a_script_fail_is_a_failed_try(tmp_path):
     join = "SELECT COUNT(*) FROM sbtest1 a JOIN sbtest1 b ON a.pad = b.pad WHERE a.id < 20;"
     run = session(tmp_path, workload=join, knobs={"max_join_size": [100]})
     assert "error 1104" in run.failed.reason.item() and run.manifest["finished"]
 
 
+@pytest.mark.slow
 def test_a_rate_that_was_not_kept_gets_no_verdict(tmp_path):
     run = session(tmp_path, workload="point_select", objective="p99", rate=2e6, knobs={"lock_wait_timeout": [9]})
     assert "the rate was not kept" in run.findings.reason.item()
 
 
+@pytest.mark.slow
 def test_a_value_that_the_server_changed_is_shown_and_judged_as_changed(study, baseline):
     arms = [baseline.arm({"innodb_io_capacity": 5, "innodb_flush_log_at_trx_commit": 3})]
     (trial,) = study.measure("try", arms, **BRIEF, **baseline.options).trials.itertuples()
@@ -205,6 +215,7 @@ def test_a_value_that_the_server_changed_is_shown_and_judged_as_changed(study, b
     assert "a crash can lose" in trial.risk
 
 
+@pytest.mark.slow
 def test_the_redo_capacity_is_the_one_in_force():
     older = lab.read_option_file("[mysqld]\ninnodb_log_file_size=32M\n")
     assert older.arm({"innodb_redo_log_capacity": "16M"})["was"] == "innodb_redo_log_capacity=64M"

@@ -43,6 +43,7 @@ def check_planted(engine, out):
     assert not [path.name for path in out.iterdir() if "example.com" in path.read_text()]
 
 
+@pytest.mark.slow
 def test_planted_stalls_are_named_and_five_steady_minutes_have_none(tmp_path):
     """In one test, since each part mostly waits, and they can do that together."""
     with ThreadPoolExecutor() as pool:
@@ -53,6 +54,7 @@ def test_planted_stalls_are_named_and_five_steady_minutes_have_none(tmp_path):
     assert "GRANT SELECT ON performance_schema" in calm.result().manifest["notes"][0]
 
 
+@pytest.mark.slow
 def test_a_watch_changes_nothing_and_outlasts_a_restart(tmp_path):
     with started("mariadb") as server:
         before = server.control.rows("SHOW GLOBAL VARIABLES")
@@ -66,6 +68,7 @@ def test_a_watch_changes_nothing_and_outlasts_a_restart(tmp_path):
     assert "GRANT PROCESS" in run.manifest["notes"][0] and "restart" in run.manifest["notes"][-1]
 
 
+@pytest.mark.slow
 def test_raw_bytes_in_someones_statement_do_not_end_the_watch():
     with started("mariadb") as server, server.connect() as other, ThreadPoolExecutor() as pool:
         pool.submit(other.send, "DO SLEEP(2), '\udcff'")
@@ -78,6 +81,7 @@ def test_a_server_that_cannot_be_reached_leaves_no_folder(tmp_path):
     assert "cannot be watched" in done.stderr and not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["mysql-5.7", "mysql-8.4"])
 def test_the_computed_redo_limits_are_those_that_the_server_reports(engine):
     with started(engine) as server:
@@ -102,6 +106,7 @@ def status(running, row_waiters=0, lock_tables=0):
     return {"Threads_running": running, "Innodb_row_lock_current_waits": row_waiters, "Com_lock_tables": lock_tables}
 
 
+@pytest.mark.slow
 def test_a_capture_tells_lock_stalls_from_a_quiet_application(tmp_path):
     stretches = [(10, 500, status(3)), (4, 2, status(9, 7)), (10, 500, status(3)), (5, 1, status(1))]
     stretches += [(10, 500, status(3)), (4, 2, status(9, 0, 1)), (10, 500, status(3, 0, 1))]

@@ -16,6 +16,7 @@ from innolab.workloads import catalog
 SHOP = "notebooks/shop"
 
 
+@pytest.mark.slow
 def test_two_commands_name_the_statements_that_change_and_keep_the_values_out(tmp_path):
     with started("mariadb", lab.sql_data(f"{SHOP}/schema.sql"), {"long_query_time": 0, "slow_query_log": 1}) as server:
         scripts = binding.bind(catalog.scripts(SHOP, {}), server.address("socket"))
@@ -47,6 +48,7 @@ def test_two_commands_name_the_statements_that_change_and_keep_the_values_out(tm
     assert not [path for path in (tmp_path / "run").rglob("*.*") if b"@example.com" in path.read_bytes()]
 
 
+@pytest.mark.slow
 def test_what_the_other_engine_refuses_is_a_finding_and_the_rest_runs(tmp_path):
     files = {
         "dump.sql": "CREATE TABLE t (id INT PRIMARY KEY, `rank` INT);\nINSERT INTO t VALUES (1, 2), (2, 1);\n"

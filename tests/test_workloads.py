@@ -86,11 +86,13 @@ def test_any_text_is_a_script_or_a_clear_error(text):
         assert any(isinstance(step, script.Statement) for step in steps)
 
 
+@pytest.mark.slow
 def test_a_script_may_rely_on_the_session_sql(study):
     session = ["CREATE TEMPORARY TABLE mine (id INT)"]
     assert study.measure("load", [{}], workload="SELECT * FROM mine;\n", session=session, **BRIEF).trials.tps.item() > 0
 
 
+@pytest.mark.slow
 def test_the_servers_error_comes_with_file_and_line_before_measuring(study, tmp_path):
     (path := tmp_path / "mine.sql").write_text("SELECT 1;\n\nSELECT nope FROM sbtest1;\n")
     with pytest.raises(lab.LabError, match="mine.sql, line 3: .*1054: Unknown column 'nope'"):

@@ -4,16 +4,19 @@ import logging
 import os
 import re
 import shutil
+import signal
 import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 import nbformat
 import papermill
+from nbclient.exceptions import DeadKernelError
 from papermill.clientwrap import PapermillNotebookClient
 from papermill.engines import Engine, papermill_engines
 
@@ -37,8 +40,10 @@ def execute(notebook: nbformat.NotebookNode, values: Mapping[str, Any], output: 
         nbformat.write(notebook, source)
         options = {"kernel_name": "python3", "progress_bar": False, "request_save_on_cell_execute": False}
         try:
-            with _stderr_to(Path(scratch, "kernel.log")):
-                executed = papermill.execute_notebook(source, result, dict(values), "innolab", heard=heard, **options)
+            with _stderr_to(Path(scratch, "kernel.log")), _ctrl_c_deferred() as stop:
+                executed = papermill.execute_notebook(
+                    source, result, dict(values), "innolab", heard=heard, stop=stop, **options
+                )
         except papermill.PapermillExecutionError as error:
             raise _explained(error, nbformat.read(result, as_version=4), Path(heard["folder"])) from None
         except RuntimeError as error:  # nbclient's DeadKernelError is one
@@ -47,15 +52,42 @@ def execute(notebook: nbformat.NotebookNode, values: Mapping[str, Any], output: 
             ) from None
         finally:
             _show({"status": ""})
-    # papermill swallows Ctrl-C, and returns the notebook as far as it got
-    if any(cell.metadata.papermill.status != "completed" for cell in executed.cells):
-        raise KeyboardInterrupt
     report.write(executed, Path(heard["folder"]))
     return Path(heard["folder"])
 
 
+@contextmanager
+def _ctrl_c_deferred() -> Iterator[Event]:
+    """Ctrl-C sets the event, and is raised only at the end, in place of any other error.
+
+    Raised at once, it could land in any of nbclient's tasks, and the others would go on to report a dead kernel.
+    """
+    pressed = Event()
+    before = signal.signal(signal.SIGINT, lambda *_: pressed.set())
+    try:
+        yield pressed
+    finally:
+        signal.signal(signal.SIGINT, before)
+        if pressed.is_set():
+            raise KeyboardInterrupt from None
+
+
 class _Client(PapermillNotebookClient):
     heard: dict[str, str]  # the latest event of each kind
+    stop: Event
+
+    async def _async_check_alive(self) -> None:
+        """nbclient calls this once a second while a cell runs, and on this error it shuts the kernel down in order."""
+        self._end_if_stopped()
+        await super()._async_check_alive()
+
+    def execute_cell(self, *arguments: Any) -> Any:
+        self._end_if_stopped()
+        return super().execute_cell(*arguments)
+
+    def _end_if_stopped(self) -> None:
+        if self.stop.is_set():
+            raise DeadKernelError("Interrupted")
 
     def papermill_execute_cells(self) -> None:
         self.kc.execute(f"{OUTPUT} = {self.heard['folder']!r}", silent=True)
@@ -70,9 +102,11 @@ class _Client(PapermillNotebookClient):
 
 class _Relaying(Engine):
     @classmethod
-    def execute_managed_notebook(cls, nb_man: Any, kernel_name: str, heard: dict[str, str], **_: Any) -> Any:
+    def execute_managed_notebook(
+        cls, nb_man: Any, kernel_name: str, heard: dict[str, str], stop: Event, **_: Any
+    ) -> Any:
         client = _Client(nb_man, kernel_name=kernel_name, timeout=None, shutdown_kernel="immediate")
-        client.heard = heard
+        client.heard, client.stop = heard, stop
         return client.execute()
 
 

@@ -7,8 +7,8 @@ import shutil
 import signal
 import socket
 import time
-from collections.abc import Collection, Mapping
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from subprocess import STDOUT, Popen
@@ -85,9 +85,20 @@ class Sandbox(Instance):
         self.wait_until_ready()
         return self._log()
 
+    @contextmanager
+    def launched(self) -> Iterator["Sandbox"]:
+        try:
+            self.launch()
+            yield self
+        finally:
+            self.kill()  # its data is thrown away, so a clean stop would only cost time
+
+    def configuration(self) -> list[str]:
+        """The first of its arguments, which carry its settings."""
+        return ["--no-defaults", *dialect.arguments({**self._room, **self._asked})]
+
     def launch(self) -> None:
-        options = {**self._room, **self._asked, **isolation(self.engine, self.folder)}
-        options |= {"socket": self._root.socket, "skip_name_resolve": None}
+        options = {**isolation(self.engine, self.folder), "socket": self._root.socket, "skip_name_resolve": None}
         if "mysqlx" in self.engine.options:
             options["mysqlx"] = "OFF"
         if self._network:
@@ -98,7 +109,7 @@ class Sandbox(Instance):
             options["skip_networking"] = None
         Path(f"{self._root.socket}.lock").unlink(missing_ok=True)
         with (self.folder / "error.log").open("wb") as log:
-            command = [str(self.engine.binary), "--no-defaults", *dialect.arguments(options)]
+            command = [str(self.engine.binary), *self.configuration(), *dialect.arguments(options)]
             self._process = processes.spawn(command, self._placement, stdout=log, stderr=STDOUT, cwd=self.folder)
         self.pid = self._process.pid
 

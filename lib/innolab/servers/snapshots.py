@@ -31,6 +31,7 @@ _FOR_LOADING = {
     "max_allowed_packet": sqltext.LONGEST,
     "performance_schema": False,
 }
+_FOR_KEEPING = {**_FOR_LOADING, "innodb_redo_log_capacity": "8M"}
 
 
 @contextmanager
@@ -43,11 +44,8 @@ def restored(engine: Engine, data: Dataset | None, settings: Mapping[str, Any], 
             shutil.copytree(source / "data", folder / "data")
         except shutil.Error as error:
             raise OSError(error.args[0][0][2].split(": '")[0]) from None
-        try:
-            server.launch()
+        with server.launched():
             yield server
-        finally:
-            server.kill()  # its data is thrown away, so a clean stop would only cost time
 
 
 def snapshot(engine: Engine, data: Dataset | None, settings: Mapping[str, Any]) -> Path:
@@ -132,7 +130,7 @@ def _build(engine: Engine, data: Dataset, fixed: Mapping[str, Any], target: Path
         server.wait_until_ready()
         with server.connect() as session:
             changed += load(session, data, len(data.base.parts) if data.base else 0)
-        _keep(server, target)
+        _keep(server, fixed, target)
     target.with_name(_CHANGES).write_text(json.dumps(list(map(astuple, changed))))
 
 
@@ -150,16 +148,12 @@ def _initialize(engine: Engine, fixed: Mapping[str, Any], target: Path) -> None:
         command = [str(engine.binary), "--no-defaults", *dialect.arguments(options)]
         processes.output(command, engine.placed(), stdin=script, cwd=folder)
         _drop_redo(engine, folder / "data")
-        server = Sandbox(engine, folder, {**_FOR_LOADING, **fixed})
-        try:
-            server.launch()
+        with Sandbox(engine, folder, {**_FOR_KEEPING, **fixed}).launched() as server:
             server.wait_until_ready()
             strangers = "SELECT user, host FROM mysql.user WHERE user = '' OR host <> 'localhost'"
             for user, host in server.control.rows(strangers):
                 server.control.rows(f"DROP USER '{user}'@'{host}'")
-            _keep(server, target)
-        finally:
-            server.kill()
+            _keep(server, fixed, target)
 
 
 def _bootstrap_sql(engine: Engine) -> bytes:
@@ -171,10 +165,14 @@ def _bootstrap_sql(engine: Engine) -> bytes:
     return start + b"\n".join(file.read_bytes() for file in files if file)
 
 
-def _keep(server: Sandbox, target: Path) -> None:
+def _keep(server: Sandbox, fixed: Mapping[str, Any], target: Path) -> None:
     server.shut_down()
+    if dialect.lacks(server.engine, "recreates_redo"):  # every copy will include the log, so make it small
+        with Sandbox(server.engine, server.folder, {**_FOR_KEEPING, **fixed}).launched() as again:
+            again.wait_until_ready()
+            again.shut_down()
     _drop_redo(server.engine, server.folder / "data")
-    (server.folder / "data").rename(target)
+    shutil.move(server.folder / "data", target)
 
 
 def _drop_redo(engine: Engine, datadir: Path) -> None:

@@ -15,7 +15,7 @@ _SOCKETS = "innolab-socket-"
 @contextmanager
 def private_folder() -> Iterator[Path]:
     """A folder in the cache. Its `run` links to a second one, whose path is short enough for a socket."""
-    parent = paths.cache() / "sandboxes"
+    parent = (paths.cache() / "sandboxes").resolve()  # it may be a link to another file system
     parent.mkdir(parents=True, exist_ok=True)
     with locks.held(parent):  # or a sweep could take a folder between its making and its locking
         sweep()
