@@ -13,7 +13,6 @@ dependencies:
   - papermill=2.7
   - mysql-server=8.4
   - c-compiler=2.0
-  - charset-normalizer=3.5
   - cryptography=50.0
   - ipykernel=7.4
   - lazy-loader=0.6
@@ -38,6 +37,7 @@ dependencies:
   - ruff=0.16
   - pip
   - pip:
+      - chardet==7.8.*
       - iced-x86==1.21.*
       - import-linter==2.18.*
       - playwright==1.*

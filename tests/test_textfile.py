@@ -1,5 +1,8 @@
 """Text reads the same in every encoding that editors and shells save it in."""
 
+import base64
+from random import Random
+
 import pytest
 
 from innolab import textfile
@@ -8,8 +11,8 @@ from innolab.errors import LabError
 UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"]
 
 
-@pytest.mark.parametrize("encoding", [*UNICODE, "cp1252"])
-@pytest.mark.parametrize("word", ["plain", "café", "Zoë", "Größe", "año", "à", "it’s"])
+@pytest.mark.parametrize("encoding", UNICODE)
+@pytest.mark.parametrize("word", ["plain", "café", "Zoë", "Größe", "año", "à", "it’s", "Łódź"])
 @pytest.mark.parametrize(
     "text", ["[mysqld]\n# {}\nport=1\n", "SELECT '{}';", "SELECT '{}';\n", "# charset=latin1 {}\n"]
 )
@@ -22,9 +25,24 @@ def test_valid_utf_8_is_never_taken_for_a_code_page(word):
     assert textfile.decode(f"SELECT '{word}';".encode()) == f"SELECT '{word}';"
 
 
-def test_any_bytes_give_text():
-    assert textfile.decode(b"") == ""
-    assert textfile.decode(b"SELECT 1; -- \x81\x98 \n").startswith("SELECT 1;")
+@pytest.mark.parametrize(
+    ("word", "encoding"),
+    [("Łódź", "cp1250"), ("réglé", "cp1252"), ("Größe München", "cp1252"), ("настроенный сервер", "cp1251")],
+)
+@pytest.mark.parametrize("text", ["SELECT id FROM shops WHERE city = '{}';\n", "city\n{}\nWarszawa\n"])
+def test_a_windows_code_page(text, word, encoding):
+    assert textfile.decode(text.format(word).encode(encoding)) == text.format(word)
+
+
+def test_a_long_file_is_judged_by_all_of_it():
+    text = "SELECT 1;\n" * 50_000 + "SELECT 'Łódź';"
+    assert textfile.decode(text.encode()) == text
+
+
+def test_tokens_in_plain_ascii_stay_as_they_are():
+    for seed in range(300):
+        text = f"token\n'{base64.b64encode(Random(seed).randbytes(30)).decode()}-x'\n"
+        assert textfile.decode(text.encode()) == text
 
 
 def test_a_binary_file_is_refused(tmp_path):

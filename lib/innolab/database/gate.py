@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from innolab.servers import messages
+from innolab.workloads import sqltext
 
 CUT = "…"
 
@@ -16,9 +17,7 @@ _STRING = "|".join(rf"{quote}(?:[^{quote}\\]++|\\[^{quote}]|{quote}{quote})*+{qu
 _NUMBER = r"(?:\d|(?<![\w`])\.\d)[\w.]*+(?:(?<=[eE])[+-]\d+)?"
 _TOKEN = re.compile(
     rf"(?P<value>(?:[xXbBnN]|_\w+\s*)?(?:{_STRING})|(?:(?<![\w`)])-)?{_NUMBER})"
-    r"|/\*M?!\d*(?P<versioned>.*?)\*/"
-    rf"|(?P<space>\s+|(?:--(?![!-~])|#)[^\n]*|/\*\+(?:[^'\"*]|\*(?!/)|{_STRING})*+\*/|/\*(?!\+).*?\*/)"
-    r"|(?P<code>[^\W\d][\w$]*+|`[^`'\"]*`|/(?!\*)|[-+*%=<>!&|^~(),.;:@?{}])"
+    r"|(?P<code>\s+|[^\W\d][\w$]*+|`[^`'\"]*`|/(?!\*)|[-+*%=<>!&|^~(),.;:@?{}])"
     r"|(?P<unknown>.)",
     re.DOTALL,
 )
@@ -39,15 +38,11 @@ def statement(sql: str) -> str:
 
 
 def _safe_tokens(sql: str) -> Iterator[str]:
-    for token in _TOKEN.finditer(sql):
-        kind = token.lastgroup
-        if kind == "versioned":
-            pieces = [" ", *_safe_tokens(token[kind])]
-        else:
-            pieces = [token[0] if kind == "code" else "?" if kind == "value" else " " if kind == "space" else CUT]
-        yield from pieces
-        if pieces[-1] == CUT:
+    for token in _TOKEN.finditer(sqltext.uncommented(sql, bare=True)):
+        if token.lastgroup == "unknown":
+            yield CUT
             return
+        yield token[0] if token.lastgroup == "code" else "?"
 
 
 def error(code: int, message: str, sql: str = "") -> str:

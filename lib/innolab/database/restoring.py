@@ -14,7 +14,6 @@ NAME = r"`(?:[^`]|``)+`|[\w$]+"
 SYSTEM = ("mysql", "sys", "information_schema", "performance_schema")
 
 _ROWS = re.compile(r"(INSERT|REPLACE)\s+(IGNORE\s+)?+(INTO\s+)?+(`[^`]+`|[\w$]+)(?=[\s(])(?!\s*\.)[^'\"]*?VALUES", re.I)
-_VERSIONED = re.compile(r"/\*M?!\d*|\*/")
 _OF_DATABASE = re.compile(
     rf"(USE|(?:CREATE|ALTER)\s+(?:DATABASE|SCHEMA)(?:\s+IF\s+NOT\s+EXISTS)?|DROP\s+(?:DATABASE|SCHEMA)\s+IF\s+EXISTS)"
     rf"\s+(?!(?:DEFAULT|CHARACTER|CHARSET|COLLATE)\b)({NAME})",
@@ -70,7 +69,7 @@ class Adapter:
         if _ROWS.match(sql, 0, 20_000):  # nearly all of a dump, so it is not searched
             yield from [(where, sql)] * (not elsewhere)
             return
-        code = _VERSIONED.sub(" ", sql[:2000]).strip()
+        code = sqltext.uncommented(sql, bare=True)[:2000]
         if found := _OF_DATABASE.match(code):
             yield from self._of_database(where, sql, found[1].split()[0].upper(), unquoted(found[2]))
         elif left := next((rule for rule in _LEFT_OUT if re.match(rule[1], code, re.IGNORECASE)), None):
@@ -123,5 +122,5 @@ def repair(where: str, sql: str, error: SqlError) -> tuple[Change, str] | None:
 
 def repair_or_skip(where: str, sql: str, error: SqlError) -> tuple[Change, str]:
     """For another engine than the dump was made on, where a refusal is a finding."""
-    what = gate.statement(sql[:300]).split("(")[0][:60].strip()
+    what = gate.statement(sql).split("(")[0][:60].strip()
     return repair(where, sql, error) or (Change(where, what, "refused", str(error.discreet(sql))), "")

@@ -17,12 +17,17 @@ from innolab import progress
 from innolab.errors import LabError
 from innolab.workloads.sqltext import LONGEST
 
+DAMAGED = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 _BLOCK = 1 << 20
 _UTF_16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 class CutOff(LabError):
     """A compressed file ends before its data does."""
+
+
+class SeveralFiles(OSError):
+    """An archive, of which it is not clear which file is meant."""
 
 
 class Stream:
@@ -38,7 +43,7 @@ class Stream:
                     self.path.open("rb") if self.content is None else io.BytesIO(self.content)
                 )
                 size, shown, show = raw.seek(0, io.SEEK_END), time.monotonic(), None
-                data = io.BufferedReader(stack.enter_context(self._unpacked(raw)))  # type: ignore[type-var]
+                data = io.BufferedReader(stack.enter_context(unpacked(raw)))  # type: ignore[type-var]
                 self.recoded = data.peek(2).startswith(_UTF_16)
                 encoding, errors = ("utf-16", "strict") if self.recoded else ("utf-8-sig", "surrogateescape")
                 text = io.TextIOWrapper(data, encoding, errors, newline)
@@ -54,17 +59,19 @@ class Stream:
             raise LabError(f"{self.name} begins as UTF-16, but is damaged at byte {error.start}.") from None
         except EOFError:
             raise CutOff(f"{self.name} is compressed, and cut off before its end. Copy it again.") from None
-        except (OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        except DAMAGED as error:
             raise LabError(f"Cannot read {self.name}: {getattr(error, 'strerror', None) or error}.") from None
 
-    def _unpacked(self, raw: IO[bytes]) -> IO[bytes]:
-        raw.seek(0)
-        zipped = raw.read(4) == b"PK\x03\x04"
-        raw.seek(0)
-        if not zipped:
-            return xopen(raw, "rb", threads=0)
-        archive = zipfile.ZipFile(raw)
-        members = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")]
-        if len(members) != 1:
-            raise LabError(f"{self.name} holds {len(members)} files. Unpack it, and name those that you mean.")
-        return archive.open(members[0])
+
+def unpacked(raw: IO[bytes]) -> IO[bytes]:
+    """The bytes of a file, which may be compressed in any of the usual ways. Reading them may raise one of DAMAGED."""
+    raw.seek(0)
+    zipped = raw.read(4) == b"PK\x03\x04"
+    raw.seek(0)
+    if not zipped:
+        return xopen(raw, "rb", threads=0)
+    archive = zipfile.ZipFile(raw)
+    members = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")]
+    if len(members) != 1:
+        raise SeveralFiles(f"it holds {len(members)} files. Unpack it, and name those that you mean")
+    return archive.open(members[0])

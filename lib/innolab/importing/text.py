@@ -1,23 +1,20 @@
 """Get clean UTF-8 out of a file, however it was packed, encoded or captured."""
 
-import bz2
-import gzip
 import io
-import lzma
 import re
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from zipfile import BadZipFile
 
 from innolab import textfile
+from innolab.database import streams
 from innolab.errors import LabError
 from innolab.importing.logged import NotResults
 
 MAX_BYTES = 256 * 2**20  # of one file, once unpacked
 _HEAD = 2**16
-_PACKED: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
-_CONTROL = re.compile(r"[\x01-\x06\x0e-\x19\x1c-\x1f]")
+_ARCHIVE = "is a binary archive or workbook. Unpack it, or save the sheet as CSV."
+_HOLE = re.compile(rb"(?:\0{4}){2,}")  # as a crash or a log's rotation leaves; in fours, which keeps UTF-32 in step
 _TERMINAL_CODE = re.compile(rb"\x1b(?:\[[0-9;?]{0,30}[A-Za-z]|\][^\x07\n]{0,300}\x07)")
 _NOISE = {b"\0": b"", b"\x1a": b"", "\ufeff".encode(): b"", "\N{NO-BREAK SPACE}".encode(): b" "}
 # An echoed Ctrl-C, and what a logger, a container runtime or a mail program puts before every line.
@@ -29,20 +26,23 @@ _PREFIX = re.compile(
 
 def read(path: Path) -> bytes:
     try:
-        with path.open("rb") as raw:
-            unpack = next((opener for magic, opener in _PACKED.items() if raw.peek(6).startswith(magic)), None)
-            file = unpack(raw) if unpack else raw
+        with path.open("rb") as raw, streams.unpacked(raw) as file:
             data = file.read(_HEAD)
-            _refuse_binary(data)
+            if data.startswith(b"\xd0\xcf\x11\xe0") or data[257:262] == b"ustar":
+                raise NotResults(_ARCHIVE)
             too_large = path.stat().st_size > MAX_BYTES
             if not too_large:
                 data += file.read(MAX_BYTES + 1 - len(data))
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+    except (streams.SeveralFiles, BadZipFile):
+        raise NotResults(_ARCHIVE) from None
+    except streams.DAMAGED as error:
         cause = getattr(error, "strerror", None) or "the compressed data is damaged or cut off"
         raise LabError(f"cannot be read: {cause}.") from None
     if too_large or len(data) > MAX_BYTES:
         raise LabError(f"is over the limit of {MAX_BYTES // 2**20} MiB for one file, unpacked. Split it between runs.")
-    text = textfile.decode(data)
+    text = textfile.decode(_TERMINAL_CODE.sub(b"", _HOLE.sub(b"", data)))
+    if text is None or (data and not data.strip(b"\0")):
+        raise NotResults("is a binary file, not a log or a table.")
     del data  # so that a large file is held twice at most
     data = text.encode()
     del text
@@ -62,11 +62,3 @@ def lines(data: bytes) -> Iterator[str]:
 def unprefixed_lines(data: bytes) -> Iterator[str]:
     for line in lines(data):
         yield line[prefix.end() :] if (prefix := _PREFIX.match(line)) else line
-
-
-def _refuse_binary(head: bytes) -> None:
-    if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")) or head[257:262] == b"ustar":
-        raise NotResults("is a binary archive or workbook. Unpack it, or save the sheet as CSV.")
-    text = textfile.decode(head).replace("\0", "")
-    if (head and not text) or len(_CONTROL.findall(text)) > len(text) / 50:
-        raise NotResults("is a binary file, not a log or a table.")

@@ -76,9 +76,7 @@ def _code(sql: str) -> str:
     """The statement without its strings and comments. A /*! comment is code to the server, and so it is here."""
 
     def bare(match: re.Match[str]) -> str:
-        if versioned := re.fullmatch(r"/\*M?!\d*(.*)\*/", match[0], re.DOTALL):
-            return f" {_code(versioned[1])} "
-        quoted_name = match[0][0] == '"' and sql.startswith(".", match.end())  # under ANSI_QUOTES
-        return match[0] if match[0][0] == "`" or quoted_name else " " if match[0][0] == "/" else "''"
+        quoted_name = match[0][0] == '"' and match.string.startswith(".", match.end())  # under ANSI_QUOTES
+        return match[0] if match[0][0] == "`" or quoted_name else "''"
 
-    return re.sub(sqltext.OPAQUE, bare, sql, flags=re.DOTALL).strip()
+    return re.sub(rf"{sqltext.STRING}|`[^`]*`", bare, sqltext.uncommented(sql, bare=True), flags=re.DOTALL)

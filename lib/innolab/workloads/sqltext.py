@@ -9,6 +9,22 @@ from innolab.errors import LabError
 STRING = r"""'[^'\\]*+(?:\\.[^'\\]*+)*+'|"[^"\\]*+(?:\\.[^"\\]*+)*+\""""
 OPAQUE = rf"{STRING}|`[^`]*`|/\*.*?\*/"  # inside these, a colon or a semicolon means nothing
 LONGEST = 256 << 20  # of a statement, and the max_allowed_packet of a server that loads data
+_COMMENT = re.compile(
+    rf"(?P<quoted>{STRING}|`[^`]*`|['\"`].*)|/\*(?P<mark>\+|M?!\d*)(?P<code>(?>{STRING}|.)*?)\*/"
+    r"|/\*(?!\+|M?!).*?\*/|(?:--(?=\s|\Z)|#)[^\n]*",
+    re.DOTALL,
+)
+
+
+def uncommented(sql: str, bare: bool = False) -> str:
+    """Without its comments. With `bare` hints go too, and a /*! comment, which the server runs, becomes plain code."""
+
+    def rest(found: re.Match[str]) -> str:
+        if found["quoted"] or (found["mark"] and not bare):
+            return found[0]
+        return f" {uncommented(found['code'], bare)} " if found["mark"] not in (None, "+") else " "
+
+    return _COMMENT.sub(rest, sql).strip()
 
 
 def statements(text: str | Iterable[str], source: str) -> Iterator[tuple[int, str]]:

@@ -7,14 +7,13 @@ from dataclasses import dataclass, field
 from innolab.database.querylog.events import COMMAND
 from innolab.database.restoring import SYSTEM
 from innolab.errors import LabError
-from innolab.workloads.sqltext import STRING
+from innolab.workloads.sqltext import STRING, uncommented
 from innolab.workloads.values import LITERAL
 
 MOST_PATTERNS = 50_000
 _MOST_TEXT = 32 << 20  # of the patterns together, and again of the cache
 _LONGEST_KEPT = 100_000
 
-_COMMENT = re.compile(rf"({STRING}|`[^`]*`|/\*(?:[!+]|M!).*?\*/)|/\*.*?\*/|(?:--(?=\s|\Z)|#)[^\n]*", re.DOTALL)
 _TEXT = (
     r"(?!(?i:NULL|TRUE|FALSE)(?![\w$])|[xXbBnN]')[^\W\d][\w$]*+[ ,=()]*+|[^\w'\"`./-]++|`[^`]*`|/\*.*?\*/"
     rf"|(?<=[\w`])\.\w*+|(?!{LITERAL})[\w./-]\w*+"
@@ -77,7 +76,7 @@ class Patterns:
         if len(sql) > _LONGEST_KEPT:
             sql, why = sql[:4000], f"it is longer than {_LONGEST_KEPT // 1000} KB"
         if "/*" in sql or "--" in sql or "#" in sql:
-            sql = _COMMENT.sub(lambda found: found[1] or " ", sql).strip()
+            sql = uncommented(sql)
         pieces = _PIECE.findall(sql)
         if len(pieces) > 1 and not pieces[-2][1]:
             pieces.pop()
