@@ -1,4 +1,4 @@
-# Written by tools/lock.py for the environment.yml whose cksum is 2950594428 959
+# Written by tools/lock.py for the environment.yml whose cksum is 1700946431 955
 name: innolab
 channels:
 - conda-forge
@@ -275,6 +275,7 @@ dependencies:
 - zlib-ng=2.3.3=hce19668_1
 - zstd=1.5.7=hb78ec9c_7
 - pip:
+  - chardet==7.8.0
   - greenlet==3.5.6
   - grimp==3.21
   - iced-x86==1.21.0
