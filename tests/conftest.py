@@ -7,7 +7,7 @@ import pytest
 
 import innolab as lab
 from helpers import leftovers, wait_until
-from innolab.measuring import executors
+from innolab.measuring import hosts
 
 pytest_plugins = ["suites"]
 matplotlib.use("Agg")
@@ -28,7 +28,7 @@ def ctrl_c_works():
 
 @pytest.fixture(autouse=True)
 def other_tests_disturb_nothing(monkeypatch):
-    monkeypatch.setattr(executors, "DISTURBED_PCT", 200)
+    monkeypatch.setattr(hosts, "DISTURBED_PCT", 200)
 
 
 @pytest.fixture

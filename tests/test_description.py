@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from innolab.planning import plan, setup
+from innolab.planning import design, setup
 from innolab.store import description
 
 SOURCE = """
@@ -67,10 +67,10 @@ def test_a_new_field_changes_nothing_until_it_is_used():
 
 
 def test_a_plans_identity_is_the_one_that_stored_runs_hold():
-    """If this fails, every unfinished run would be measured again. Raise VERSION, and keep accepting the old one."""
+    """If this fails, every unfinished run would be measured again. Raise VERSION."""
     arm = {"threads": 4, "engine": "mysql-8.4"}
-    trial = plan.Trial(1, arm, setup.for_arm(arm, {"settings": {"log_bin": False}, "seconds": 1}))
-    assert plan.identity([trial], plan.Design(repeats=9, slice_s=0.05)) == {
+    trial = setup.Trial(1, arm, setup.for_arm(arm, {"settings": {"log_bin": False}, "seconds": 1}))
+    assert design.identity([trial], design.Design(repeats=9, slice_s=0.05)) == {
         "version": 1,
         "arms": "856893718084",
         "seconds": "080a9ed42855",

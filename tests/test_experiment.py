@@ -10,6 +10,7 @@ import innolab as lab
 from helpers import BRIEF, require
 from innolab.host import machine
 from innolab.planning import plan, setup, support
+from innolab.planning.design import Design
 from innolab.results import folder
 
 
@@ -32,10 +33,10 @@ def test_paired_slices_make_a_complete_and_anonymous_run_folder(study, tmp_path)
 
 
 def test_the_seed_fixes_the_order():
-    trials = [plan.Trial(n, {"threads": n}, setup.for_arm({"threads": n}, {})) for n in range(1, 7)]
+    trials = [setup.Trial(n, {"threads": n}, setup.for_arm({"threads": n}, {})) for n in range(1, 7)]
 
     def orders(seed):
-        blocks = plan.make("x", trials, plan.Design(seed=seed)).blocks
+        blocks = plan.make("x", trials, Design(seed=seed)).blocks
         return [[group.trials[0].arm_id for group in block] for block in blocks]
 
     assert orders(1) == orders(1) != orders(2)

@@ -147,7 +147,7 @@ def test_a_full_disk_under_the_sandbox(study, tmp_path, small_disk, monkeypatch)
     (cache := tmp_path / "cache").mkdir()
     for entry in paths.cache().iterdir():
         (cache / entry.name).symlink_to(small_disk if entry.name == "sandboxes" else entry)
-    with monkeypatch.context() as patch, pytest.raises(lab.LabError, match="No space left on device"):
+    with monkeypatch.context() as patch, pytest.raises(lab.LabError, match="of disk where this machine has"):
         patch.setenv("INNOLAB_CACHE", str(cache))
         study.measure("load", [{}], **BRIEF)
     assert not list(small_disk.iterdir())

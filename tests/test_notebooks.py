@@ -12,8 +12,7 @@ import innolab as lab
 from helpers import NOTEBOOKS, ROOT, execute_here, innolab
 from innolab.analysis import articles
 from innolab.cli import notebooks
-from innolab.study.parameters import assigned_names
-from innolab.study.staleness import _names_set
+from innolab.study.cells import assigned, names_set
 
 MEASURING = [name for name in NOTEBOOKS if name not in ("compare_runs", "diagnose")]
 LESSONS = [name for name in NOTEBOOKS if re.match("0[1-9]", name)]  # test_lessons.py runs these
@@ -173,17 +172,19 @@ def test_a_committed_notebook_has_its_outputs_and_nothing_local(name):
 def test_no_cell_overwrites_a_parameter(name):
     """The cell that opens the study would take the new value for the user's, when it is run again."""
     cells = [cell for cell in notebooks.load(name).cells if cell.cell_type == "code"]
-    assert not set(assigned_names(cells[0].source)) & set().union(*(_names_set(cell.source) for cell in cells[1:]))
+    assert not set(assigned(cells[0].source)) & set().union(*(names_set(cell.source) for cell in cells[1:]))
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
-def test_a_notebook_is_mostly_prose_in_short_cells(name):
-    cells = notebooks.load(name).cells
-    prose, code = ([cell for cell in cells if cell.cell_type == kind] for kind in ("markdown", "code"))
-    assert sum(len(cell.source) for cell in prose) > sum(len(cell.source) for cell in code)
-    assert not [cell.source for cell in prose if "reference run" in cell.source]
-    most = [24 if cell.metadata.get("jupyter", {}).get("source_hidden") else 16 for cell in code]
-    assert not [cell.source for cell, n in zip(code[1:], most[1:], strict=True) if len(cell.source.splitlines()) > n]
+def test_the_parameters_cell_shows_the_values_that_run(name):
+    """If it showed another value than the one declared, no other profile would reach that parameter."""
+    notebook, shown = notebooks.load(name), {}
+    exec(next(cell.source for cell in notebook.cells if cell.cell_type == "code"), {}, shown)
+    notebook.cells = notebook.cells[
+        : next(n for n, cell in enumerate(notebook.cells) if "lab.Study(" in cell.source) + 1
+    ]
+    declared = execute_here(notebook, mode="replay")["study"]._watch._declared
+    assert shown == {key: declared[key].quick for key in shown}
 
 
 def test_the_links_in_notebooks_and_runbooks_lead_somewhere():

@@ -12,8 +12,9 @@ import innolab as lab
 from helpers import BRIEF, require
 from innolab.host import cpu, topology
 from innolab.load import sysbench
-from innolab.measuring import executors, limits
+from innolab.measuring import hosts, limits
 from innolab.planning import plan, setup
+from innolab.planning.design import Design
 
 DIARY = BRIEF["data"].then("CREATE TABLE diary (id INT AUTO_INCREMENT PRIMARY KEY, arm INT, at DOUBLE)")
 UNSYNCED = {"innodb_flush_log_at_trx_commit": 0, "log_bin": False}
@@ -80,8 +81,8 @@ def test_writers_run_at_once_and_swap_their_cpus(study):
 )
 def test_the_lab_chooses_how_to_pair(options, design, slices, side_by_side, why):
     require(not topology.shares(2) and "two arms side by side need two cores")
-    trials = [plan.Trial(n, {"arm": n}, setup.for_arm({"arm": n}, options)) for n in (1, 2)]
-    summary = plan.make("x", trials, plan.Design(paired=True, **design)).summary
+    trials = [setup.Trial(n, {"arm": n}, setup.for_arm({"arm": n}, options)) for n in (1, 2)]
+    summary = plan.make("x", trials, Design(paired=True, **design)).summary
     assert (bool(summary["slice_s"]), summary["side_by_side"]) == (slices, side_by_side)
     assert why in " ".join(summary["notes"]) and bool(why) == bool(summary["notes"])
 
@@ -97,7 +98,7 @@ def test_sliced_arms_do_not_count_each_others_work(study):
 @pytest.mark.slow
 def test_a_disturbed_group_is_measured_again_and_kept(study, tmp_path, monkeypatch):
     """The rule sees the neighbours alone. Their readings are scripted, since other tests share this machine."""
-    monkeypatch.setattr(executors, "DISTURBED_PCT", limits.DISTURBED_PCT)
+    monkeypatch.setattr(hosts, "DISTURBED_PCT", limits.DISTURBED_PCT)
     readings = iter([50, 0, 60, 70, 80, 90])
     monkeypatch.setattr(cpu.Neighbours, "shares", lambda self: {"steal_pct": 1, "other_cpu_pct": next(readings)})
     trials = study.measure("load", [{"engine": "mysql-5.5"}], **BRIEF | {"seconds": 0.5, "repeats": 3}).trials

@@ -10,7 +10,7 @@ import pytest
 from jupyter_client.manager import start_new_kernel
 
 import innolab as lab
-from helpers import ROOT, leftovers, wait_until
+from helpers import ROOT, innolab, leftovers, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -59,7 +59,8 @@ class Kernel:
         self.client.stop_channels()
         self.manager.shutdown_kernel(now=True)
 
-    def attempt(self, cell, when_shown=lambda text: None):
+    def attempt(self, cell, when_shown=lambda text: None, cell_id=None):
+        self.client.session.metadata = {"cellId": cell_id} if cell_id else {}
         reply = Reply()
 
         def hear(message):
@@ -155,6 +156,67 @@ def test_stop_gives_one_line_and_the_cell_carries_on(kernel):
     wait_until(lambda: not leftovers(kernel.environment["INNOLAB_TEST_MARK"], "mysqld"))
     said = kernel.run(MEASURE)
     assert "read 1 stored trial" in said and "seen 1 1" in said
+
+
+def test_after_a_changed_parameter_and_stop_the_claim_cell_stores_nothing(kernel):
+    longer = "brief['seconds'] = p.threads - 1.8"
+    kernel.run(
+        PARAMETERS, OPEN, BRIEF, longer, PROBE, MEASURE, CLAIM, PARAMETERS.replace("2", "60"), OPEN, BRIEF, longer
+    )
+    stopped = kernel.attempt(MEASURE, lambda text: "0 of 1 trials" in text and kernel.manager.interrupt_kernel())
+    assert stopped.traceback[0].startswith("Stopped.")
+    for cell in (CLAIM, 'study.observe("fast", run.trials.qps.min() > 0)', 'study.figure("speed", run.trials)'):
+        (line,) = kernel.attempt(cell).traceback
+        assert "earlier measurement of load" in line
+    runs = sorted(map(lab.read_run, kernel.folders()), key=lambda run: len(run.trials))
+    assert [(len(run.trials), len(run.findings)) for run in runs] == [(0, 0), (1, 1)]
+
+
+def test_a_cell_that_is_run_again_takes_back_what_it_claimed_before(kernel):
+    kernel.run(PARAMETERS, OPEN)
+    for cell_id, size in (("a", 16), ("b", 64), ("a", 32)):
+        assert not kernel.attempt(f"study.observe('{size} MB is enough', True)", cell_id=cell_id).traceback
+    assert lab.read_run(kernel.folders()[0]).findings.claim.tolist() == ["64 MB is enough", "32 MB is enough"]
+
+
+def first_study():
+    """The two cells of the runbook."""
+    return re.findall(r"```python\n(.*?)```", (ROOT / "runbooks/adding-a-study.md").read_text(), re.DOTALL)[:2]
+
+
+def test_the_first_study_pairs_its_arms_and_adds_repeats(kernel):
+    parameters, study = first_study()
+    brief = study.replace('"sweep", arms', '"sweep", arms, seconds=0.1, warmup_s=0, engine="mysql-5.5"')
+    said = kernel.run(
+        parameters,
+        brief.replace("globals())", "globals(), minutes=lab.Parameter(9.0))").replace(
+            "arms, seconds", "arms, precision=9, seconds"
+        ),
+    )
+    (folder,) = kernel.folders()
+    run = lab.read_run(folder)
+    assert "paired slices" in said and run.trials.groupby(["threads", "innodb_adaptive_hash_index"]).size().min() == 5
+    used = [run.manifest["servers"][key]["settings"]["innodb_adaptive_hash_index"] for key in run.trials.server_id]
+    assert used == ["ON" if level else "OFF" for level in run.trials.innodb_adaptive_hash_index]
+    expected = lab.ratio(run.trials, "qps", {"innodb_adaptive_hash_index": True}, {"innodb_adaptive_hash_index": False})
+    assert run.findings.measured.item() == pytest.approx(expected.value, rel=1e-4) and run.findings.answer.item()
+    assert len(list(folder.glob("figures/*.png"))) == 1
+
+
+def test_the_first_study_runs_as_written_from_the_command_line_and_replays(tmp_path):
+    parameters, study = first_study()
+    cells = [nbformat.v4.new_code_cell(parameters, metadata={"tags": ["parameters"]}), nbformat.v4.new_code_cell(study)]
+    cells.append(nbformat.v4.new_code_cell('study.answer(f"It ran with <{threads}>.")'))
+    language = {"kernelspec": {"name": "python3", "language": "python", "display_name": "Python 3"}}
+    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=language), path := tmp_path / "first.ipynb")
+    for words in (["-p", "profile", "smoke", "-p", "threads", "3"], ["-p", "mode", "replay"]):
+        done = innolab(
+            "run", path, "-p", "run_dir", tmp_path / "run", *words, env=os.environ | {"INNOLAB_HOME": str(tmp_path)}
+        )
+        assert done.returncode == 0 and "It ran with <[3]>." in done.stdout, done.stdout + done.stderr
+    run = lab.read_run(tmp_path / "run")
+    assert run.manifest["finished"] and run.trials.threads.tolist() == [3, 3]
+    assert '<p id="answer">It ran with &lt;[3]&gt;.</p>' in (tmp_path / "run/report.html").read_text()
 
 
 def test_a_finished_tuning_session_comes_back_after_a_restart(kernel):

@@ -32,7 +32,7 @@ HEADLINES = [
         "flushing_tuning",
         "The tuned server has no",
         "Under TPC-C on an emulated disk, five times the `innodb_io_capacity` lifts the throughput in MySQL 5.5's "
-        "worst second from almost nothing to **{}** percent of its mean.",
+        "worst second from almost nothing to **{}** of its mean.",
     ),
     (
         "code_layout",
@@ -50,10 +50,10 @@ PLAIN_REASON = r"The interval from \d+ repeats (lies|includes|reaches) .*?\d\.( 
 
 def findings(runs: dict[str, lab.Run]) -> pd.DataFrame:
     table = pd.concat(run.findings.assign(study=name) for name, run in runs.items()).reset_index(drop=True)
-    text = ["figure_id", "article_value", "match", "answer", "reason"]
+    text = ["figure_id", "article_value", "match", "answer", "reason", "unit"]
     table[text] = table.reindex(columns=text).astype(object).fillna("")
     table["outcome"] = list(map(outcome, table.verdict, table.match, table.answer))
-    table["here"] = list(map(measured_text, table.measured, table.ci_low, table.ci_high))
+    table["here"] = list(map(measured_text, table.measured, table.ci_low, table.ci_high, table.unit))
     return table.assign(caveat=[re.sub(PLAIN_REASON, "", reason) for reason in table.reason])
 
 

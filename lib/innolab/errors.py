@@ -2,6 +2,8 @@
 
 import difflib
 from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
 
 FROZEN = "the server stopped answering"
 
@@ -25,3 +27,8 @@ class Stopped(KeyboardInterrupt):
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence to append to a message, or nothing if no known word is close."""
     return "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(word, list(known), 1))
+
+
+def listed(given: Any) -> tuple[Any, ...]:
+    """An argument that takes several things. One name or one function is a list of one, and never its letters."""
+    return (given,) if isinstance(given, str | Path) or not isinstance(given, Iterable) else tuple(given)

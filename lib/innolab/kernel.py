@@ -1,14 +1,32 @@
 """The Jupyter kernel that the lab runs in, if it runs in one."""
 
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 from innolab.errors import Stopped
+
+
+class Execution(NamedTuple):
+    cell_id: str
+    number: int
 
 
 def shell() -> Any:
     found = sys.modules["IPython"].get_ipython() if "ipykernel" in sys.modules else None
     return found if hasattr(found, "kernel") else None
+
+
+def execution() -> Execution | None:
+    """The cell that is running, where the front end names it, as JupyterLab does."""
+    cell_id = (found := shell()) and found.get_parent().get("metadata", {}).get("cellId")
+    return Execution(cell_id, found.execution_count) if cell_id else None
+
+
+def show(text: str, metadata: dict[str, Any]) -> None:
+    if found := shell():
+        found.display_pub.publish({"text/plain": text}, metadata)
+    else:
+        print(text)
 
 
 def stop_quietly() -> None:

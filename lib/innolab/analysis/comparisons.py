@@ -1,7 +1,7 @@
 """One arm against another, like with like: in the same repeat, on the same host, at the other factors' levels."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,9 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from innolab.analysis import fairness
-from innolab.analysis.intervals import Doubtful, Estimate, mean, welch
-from innolab.errors import LabError, did_you_mean
-from innolab.results import schema
+from innolab.analysis.intervals import Estimate, mean, unit_of, welch
+from innolab.errors import LabError, did_you_mean, listed
+from innolab.results import schema, sources
 
 _ORIGINS = ("run", "source", "line")  # where an imported trial came from
 
@@ -34,14 +34,16 @@ def ratio(trials: pd.DataFrame, column: str, of: Levels, to: Levels, paired: boo
     logs = _contrast(top, bottom, column, factors, paired, np.log)
     with np.errstate(over="ignore"):
         value, low, high = map(float, np.exp([logs.value, logs.low, logs.high]))
-    return _with(Estimate(value, low, high, logs.n), doubt)
+    return Estimate(value, low, high, logs.n, doubt=doubt, sources=sources.of(trials))
 
 
 def difference(trials: pd.DataFrame, column: str, of: Levels, to: Levels, paired: bool = True) -> Estimate:
     """As ratio(), but `of` minus `to`: for a column that can be 0, such as the seconds stalled."""
     top, bottom, factors = _sides(trials, column, of, to)
     found = _contrast(top, bottom, column, factors, paired, np.positive)
-    return _with(found, fairness.doubt(top, bottom, column, _named(of), _named(to)))
+    doubt = fairness.doubt(top, bottom, column, _named(of), _named(to))
+    unit = unit_of(column).replace("%", "percentage points")
+    return replace(found, unit=unit, doubt=doubt, sources=sources.of(trials))
 
 
 def ratios(
@@ -57,7 +59,7 @@ def ratios(
 
     With `together`, the intervals are widened by Bonferroni's rule, so that 95 times in 100 all of them hold.
     """
-    rows = []
+    rows, by = [], listed(by)
     if has_columns(trials, column, factor, *by):
         for key, part in trials.groupby(list(by)) if by else [((), trials)]:
             for level in part[factor][~_at(part, {factor: baseline})].dropna().unique():
@@ -69,7 +71,7 @@ def ratios(
         wider = stdtrit(freedom, 1 - 0.025 / len(table)) / stdtrit(freedom, 0.975)
         for end in ("ci_low", "ci_high"):
             table[end] = table["ratio"] * (table[end] / table["ratio"]) ** wider
-    return table if table["doubt"].any() else table.drop(columns="doubt")
+    return sources.marked(table if table["doubt"].any() else table.drop(columns="doubt"), sources.of(trials))
 
 
 def relative(trials: pd.DataFrame, column: str, to: Levels) -> pd.Series:
@@ -171,7 +173,3 @@ def _contrast(
 
 def _named(levels: Levels) -> str:
     return ", ".join(level if isinstance(level, str) else f"{name}={level}" for name, level in levels.items())
-
-
-def _with(estimate: Estimate, doubt: str) -> Estimate:
-    return Doubtful(*astuple(estimate), doubt) if doubt else estimate  # type: ignore[call-arg]

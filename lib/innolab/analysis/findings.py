@@ -1,13 +1,15 @@
 """From an estimate to a verdict."""
 
+import csv
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 
 import pandas as pd
 
 from innolab.analysis import articles
-from innolab.analysis.intervals import Estimate, half_width, is_ratio
+from innolab.analysis.intervals import Estimate, with_unit
 from innolab.analysis.precision import FEWEST
 from innolab.errors import LabError
 from innolab.results import schema
@@ -45,6 +47,7 @@ class Finding:
     reason: str
     match: str
     answer: str
+    unit: str = ""
 
 
 def judge(claim: Claim, estimate: Estimate | None, smoke: bool = False) -> Finding:
@@ -80,6 +83,7 @@ def judge(claim: Claim, estimate: Estimate | None, smoke: bool = False) -> Findi
         reason=(f"{claim.note} {reason}" if claim.untestable else f"{reason} {claim.note}").strip(),  # a command last
         match=_match(estimate, claim) if claim.figure_id and verdict == "reproduced" else "",
         answer=answer if claim.words else "",
+        unit="" if math.isnan(value) else estimate.unit,
     )
 
 
@@ -110,8 +114,8 @@ def _cautious(estimate: Estimate) -> Estimate:
         return estimate
     if estimate.low == estimate.high:
         return replace(estimate, low=-math.inf, high=math.inf)
-    width = _CAUTION * half_width(estimate)
-    if not is_ratio(estimate):
+    width = _CAUTION * estimate.half_width
+    if not estimate.is_ratio:
         return replace(estimate, low=estimate.value - width, high=estimate.value + width)
     factor = math.exp(max(width, 1.96 * _USUAL_SPREAD / math.sqrt(estimate.n)))
     return replace(estimate, low=estimate.value / factor, high=estimate.value * factor)
@@ -124,13 +128,13 @@ def _match(estimate: Estimate, claim: Claim) -> str:
         return "direction"
     if claim.expect == "same":
         return "size" if abs(claim.article - claim.null) <= claim.margin else "direction"
-    ours, theirs = (math.log(v) if is_ratio(estimate) else v - claim.null for v in (estimate.value, claim.article))
+    ours, theirs = (math.log(v) if estimate.is_ratio else v - claim.null for v in (estimate.value, claim.article))
     return "size" if theirs and 0.5 <= ours / theirs <= 2 else "direction"
 
 
 def _answer(estimate: Estimate, claim: Claim, verdict: str) -> str:
     better, worse = claim.words or ("", "")
-    equal = 1 if is_ratio(estimate) else 0
+    equal = 1 if estimate.is_ratio else 0
     if verdict == "reproduced":
         return better
     if verdict == "contradicted" and (estimate.high < equal if claim.expect == "higher" else estimate.low > equal):
@@ -144,13 +148,25 @@ def table(findings: Sequence[Finding]) -> pd.DataFrame:
     return pd.DataFrame(map(asdict, findings), columns=schema.KNOWN["findings"])
 
 
-def measured_text(measured: float, low: float, high: float) -> str:
+def measured_text(measured: float, low: float, high: float, unit: str = "") -> str:
     def short(number: float) -> str:
         return f"{number:,.0f}" if abs(number) >= 1000 else f"{number:.4g}" if 0.9 < number < 1.1 else f"{number:.3g}"
 
-    return (
-        "" if math.isnan(measured) else short(measured) + ("" if math.isnan(low) else f" [{short(low)}, {short(high)}]")
-    )
+    interval = "" if math.isnan(low) else f" [{short(low)}, {short(high)}]"
+    return "" if math.isnan(measured) else with_unit(short(measured), unit) + interval
+
+
+def stored(folder: Path) -> list[dict[str, str]]:
+    """The rows of a folder's findings.csv as text, with `here` and `outcome` for the value and the verdict in words."""
+    if not (folder / "findings.csv").exists():
+        return []
+    with (folder / "findings.csv").open(encoding="utf-8", newline="") as file:
+        rows = [{"match": "", "answer": "", "unit": "", **row} for row in csv.DictReader(file)]
+    for row in rows:
+        value, low, high = (float(row[name] or "nan") for name in ("measured", "ci_low", "ci_high"))
+        row["here"] = measured_text(value, low, high, row["unit"])
+        row["outcome"] = outcome(row["verdict"], row["match"], row["answer"])
+    return rows
 
 
 def outcome(verdict: str, match: str, answer: str) -> str:
@@ -159,14 +175,14 @@ def outcome(verdict: str, match: str, answer: str) -> str:
 
 
 def in_a_sentence(finding: Finding, article: float | None) -> str:
-    here = measured_text(finding.measured, finding.ci_low, finding.ci_high)
+    here = measured_text(finding.measured, finding.ci_low, finding.ci_high, finding.unit)
     values = [f"Here: {here}."] * bool(here) + ([] if article is None else [f"The article's: {article:.3g}."])
     said = outcome(finding.verdict, finding.match, finding.answer).upper()
     return " ".join([f"{said}: {finding.claim}.", *values])
 
 
 def for_display(rows: Sequence[Finding]) -> pd.DataFrame:
-    measured = [measured_text(row.measured, row.ci_low, row.ci_high) for row in rows]
+    measured = [measured_text(row.measured, row.ci_low, row.ci_high, row.unit) for row in rows]
     shown = table(rows).assign(measured=measured).set_axis([row.figure_id for row in rows])
     names = {"article_value": "the article", "measured": "here [95%]", "reason": "why"}
     shown = shown[["claim", "article_value", "measured", "verdict", "match", "answer", "reason"]]

@@ -2,59 +2,71 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import KW_ONLY, dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+from innolab.results import sources
+from innolab.results.sources import Source
+
+RATIO = "ratio"
+# A column's name ends in its unit, or is one.
+_UNITS = {"pct": "%", "per_s": "a second", "s": "s", "ms": "ms", "us": "µs", "ns": "ns", "mb": "MB", "bytes": "bytes"}
+_UNITS |= {"qps": "QPS", "tps": "TPS", "tpmc": "tpmC"}
+
 
 @dataclass(frozen=True)
 class Estimate:
-    """A value with its 95% interval, from `n` repeats. What the data cannot give is NaN."""
+    """A value with its 95% interval, from `n` repeats. What the data cannot give is NaN.
+
+    It is a ratio unless it has another `unit`, which may be empty.
+    """
 
     value: float = math.nan
     low: float = math.nan
     high: float = math.nan
     n: int = 0
-    doubt: ClassVar[str] = ""  # why it can bear no verdict, however narrow it is
+    _: KW_ONLY
+    unit: str = RATIO
+    doubt: str = ""  # why it can bear no verdict, however narrow it is
+    sources: frozenset[Source] = field(default=frozenset(), repr=False, compare=False)
+
+    @property
+    def is_ratio(self) -> bool:
+        return self.unit == RATIO and not self.low <= 0
+
+    @property
+    def half_width(self) -> float:
+        """For a ratio as a share of it, so that the width says nothing of where the ratio lies."""
+        return math.log(self.high / self.low) / 2 if self.is_ratio else (self.high - self.low) / 2
 
     def __str__(self) -> str:
         if math.isnan(self.value):
             return "not measured"
         interval = "no interval" if math.isnan(self.low) else f"95% interval {self.low:.4g} to {self.high:.4g}"
-        return f"{self.value:.4g} ({interval}, {self.n} repeat{'s' * (self.n != 1)})"
+        text = f"{with_unit(f'{self.value:.4g}', self.unit)} ({interval}, {self.n} repeat{'s' * (self.n != 1)})"
+        return f"{text}, but {self.doubt}" if self.doubt else text
 
 
-@dataclass(frozen=True)
-class Doubtful(Estimate):
-    doubt: str = ""  # type: ignore[misc]
-
-    def __str__(self) -> str:
-        return f"{super().__str__()}, but {self.doubt}"
+def unit_of(column: object) -> str:
+    return next((unit for ending, unit in _UNITS.items() if f"_{column}".endswith(f"_{ending}")), "")
 
 
-def is_ratio(estimate: Estimate) -> bool:
-    """A ratio's interval is symmetric in its logarithm, and any other in the value itself."""
-    product, total = estimate.low * estimate.high, estimate.low + estimate.high
-    return estimate.low > 0 and abs(math.sqrt(product) - estimate.value) < abs(total / 2 - estimate.value)
-
-
-def half_width(estimate: Estimate) -> float:
-    """For a ratio as a share of it, so that the width says nothing of where the ratio lies."""
-    if is_ratio(estimate):
-        return math.log(estimate.high / estimate.low) / 2
-    return (estimate.high - estimate.low) / 2
+def with_unit(number: str, unit: str) -> str:
+    return number if unit in (RATIO, "") else f"{number}%" if unit == "%" else f"{number} {unit}"
 
 
 def mean(values: Iterable[float]) -> Estimate:
-    """The mean of one value from each repeat, with Student's interval."""
+    """The mean of one value from each repeat, with Student's interval. It has the unit that ends its column's name."""
     sample = np.array(list(values), dtype=float)
     sample = sample[np.isfinite(sample)]
     if len(sample) < 2:
-        return Estimate(float(sample[0]), n=1) if len(sample) else Estimate()
-    return _student(sample.mean(), sample.var(ddof=1) / len(sample), len(sample) - 1, len(sample))
+        found = Estimate(float(sample[0]), n=1) if len(sample) else Estimate()
+    else:
+        found = _student(sample.mean(), sample.var(ddof=1) / len(sample), len(sample) - 1, len(sample))
+    return replace(found, unit=unit_of(getattr(values, "name", "")), sources=sources.of(values))
 
 
 def t_interval(values: Iterable[float]) -> tuple[float, float]:

@@ -16,6 +16,7 @@ from innolab.analysis.style import BLUE, GREY, RED
 from innolab.results import folder as store
 
 METADATA = "innolab"  # the key, in an output's metadata, of the figure's name
+ANSWER = "innolab_answer"  # and that of the figure which goes with the sentence in the output
 _SCALE_INCHES = 0.75
 
 
@@ -32,7 +33,7 @@ class Size(NamedTuple):
 class Picture:
     def __init__(self, name: str = "", remarks: Sequence[str] = (), data: pd.DataFrame | None = None) -> None:
         """Takes over the current figure. With `data`, it is also saved as SVG, beside its numbers."""
-        self._figure, self._name, self._remarks, self._data = plt.gcf(), name, remarks, data
+        self._figure, self.name, self._remarks, self._data = plt.gcf(), name, remarks, data
         self._caption = self._figure.text(0.01, -0.01, "", va="top", fontsize=8, color=GREY, in_layout=True)
         self._display_id = ""
         self._scales: list[Axes] = []
@@ -52,14 +53,14 @@ class Picture:
         if folder:
             folder.mkdir(parents=True, exist_ok=True)
             for kind in ("png",) if self._data is None else ("png", "svg"):
-                with store.replacing(folder / f"{self._name}.{kind}") as scratch:
+                with store.replacing(folder / f"{self.name}.{kind}") as scratch:
                     self._figure.savefig(scratch, format=kind, bbox_inches="tight", metadata={"Date": None})
             if self._data is not None:
-                store.write_table(folder, self._name, self._data)
+                store.write_table(folder, self.name, self._data)
         if kernel.shell():
             from IPython.display import display
 
-            metadata = {"image/png": {"alt": self._in_words(verdicts)}, METADATA: self._name}
+            metadata = {"image/png": {"alt": self._in_words(verdicts)}, METADATA: self.name}
             update, self._display_id = bool(self._display_id), self._display_id or uuid.uuid4().hex
             display(self._figure, metadata=metadata, display_id=self._display_id, update=update)
 

@@ -65,6 +65,21 @@ def plot_versus(
     return left, right
 
 
+def plot_comparison(
+    trials: pd.DataFrame, table: pd.DataFrame, y: str, factor: str, baseline: Any, others: Sequence[str]
+) -> None:
+    """Each arm's mean, and beside it the `table` of ratios to the baseline at each level of the other factors."""
+    figure, (left, right) = plt.subplots(1, 2, figsize=(10, max(3.6, 1.5 + 0.3 * len(table))))
+    figure.suptitle(f"What {in_words(factor)} does to {in_words(y)}")
+    places = trials[list(others)].map(str).agg(", ".join, axis=1) if others else "all trials"
+    shown = trials.assign(**{factor: trials[factor].map(str), "place": places})
+    plot_bars(shown, "place", y, factor, left, palette=style.palette(shown[factor], control=str(baseline)))
+    left.set(title="Means, with 95% intervals", xlabel=", ".join(map(in_words, others)), ymargin=0.35)
+    left.legend(title=factor, loc="upper left", ncols=3)
+    divided = str(table[factor].iloc[0]) if table[factor].nunique() == 1 else "each level"
+    plot_ratios(table, right).set(title="The ratio within each repeat", xlabel=f"{divided} ÷ {baseline}")
+
+
 def plot_bars(
     trials: pd.DataFrame, x: str, y: str, hue: str | None = None, ax: Axes | None = None, **more: Any
 ) -> Axes:
@@ -97,7 +112,7 @@ def plot_ratios(ratios: pd.DataFrame, ax: Axes | None = None, log: bool = False)
         ", ".join(value if isinstance(value, str) else f"{in_words(name)} = {value}" for name, value in row.items())
         for row in ratios[names].to_dict("records")
     ]
-    rows = np.arange(len(ratios))
+    rows, ratios = np.arange(len(ratios)), ratios[["ratio", "ci_low", "ci_high"]].astype(float)
     ax.axvline(1, color="black", linewidth=1)
     ax.hlines(rows, ratios["ci_low"], ratios["ci_high"], color=style.BLUE, linewidth=2)
     ax.plot(ratios["ratio"], rows, "o", color=style.BLUE)

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from innolab.results import sources
 from innolab.results.metrics import GAUGES, TOTALS
 from innolab.results.run import Run
 
@@ -29,4 +30,5 @@ def rates(run: Run) -> pd.DataFrame:
         steps["t_s"] = steps["t_s"].groupby(wide["trial_id"]).transform(_evened)
     per_second = steps[totals].div(steps["t_s"], axis=0).add_suffix("_per_s")
     factors = metrics.drop(columns=["t_s", "metric", "value"]).drop_duplicates("trial_id")
-    return factors.merge(pd.concat([wide.drop(columns=totals), per_second], axis=1), on="trial_id")
+    table = factors.merge(pd.concat([wide.drop(columns=totals), per_second], axis=1), on="trial_id")
+    return sources.marked(table, sources.of(metrics))

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from innolab.analysis import style
 from innolab.analysis.rates import rates
 from innolab.analysis.stalls import stalls
+from innolab.results import sources
 from innolab.results.run import Run
 
 _MB = 2**20
@@ -42,7 +43,7 @@ def plot_flushing(run: Run, factor: str, titles: Mapping[Any, str]) -> pd.DataFr
     for row in axes[[1, 3]]:
         if keys := {str(line.get_label()): line for ax in row for line in ax.lines}:
             row[-1].legend(keys.values(), keys, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
-    return pd.concat(drawn, ignore_index=True) if drawn else pd.DataFrame()
+    return sources.marked(pd.concat(drawn, ignore_index=True) if drawn else pd.DataFrame(), sources.of(trials))
 
 
 def _draw(column: Sequence[Axes], load: pd.DataFrame, seen: pd.DataFrame, settings: Mapping[str, str]) -> None:

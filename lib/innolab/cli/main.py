@@ -1,6 +1,5 @@
 """The commands."""
 
-import csv
 import datetime
 import os
 import shutil
@@ -202,28 +201,27 @@ def _parameters(words: list[str], file: Path | None) -> dict[str, Any]:
 
 
 def _print_findings(folder: Path, figure_id: str | None = None) -> None:
-    from innolab.analysis.findings import measured_text
+    from innolab.analysis import findings
 
-    if not (folder / "findings.csv").exists():
-        return
-    with (folder / "findings.csv").open(encoding="utf-8", newline="") as file:
-        rows = [row for row in csv.DictReader(file) if figure_id in (None, row["figure_id"])]
-    for row in rows:
-        measured = measured_text(*(float(row[name] or "nan") for name in ("measured", "ci_low", "ci_high")))
-        verdict = row.get("answer") or row["verdict"] + (f" in {row['match']}" if row.get("match") else "")
+    for row in (row for row in findings.stored(folder) if figure_id in (None, row["figure_id"])):
+        verdict = row["answer"] or row["verdict"] + (f" in {row['match']}" if row["match"] else "")
         print(f"\n{verdict}: {row['claim']}" + (f" ({row['figure_id']})" if row["figure_id"] else ""))
-        for label, text in (("here", measured), ("article", row["article_value"]), ("why", row["reason"])):
+        for label, text in (("here", row["here"]), ("article", row["article_value"]), ("why", row["reason"])):
             if text:
                 print(textwrap.fill(text, 110, initial_indent=f"  {label:9}", subsequent_indent=" " * 11))
 
 
 def _require_finished(folder: Path) -> None:
-    from innolab.results.folder import read_manifest
+    """A notebook that has run to its end is finished, whether or not it says so."""
+    from innolab.results.folder import read_manifest, write_manifest
+    from innolab.store.journal import owed
 
-    if (folder / "manifest.json").exists() and read_manifest(folder).get("finished") is False:
-        raise LabError(
-            "Some trials failed and are in no mean; trials.csv says why. The same command measures them again."
-        )
+    if (folder / "manifest.json").exists() and (manifest := read_manifest(folder)).get("finished") is False:
+        if owed(folder):
+            raise LabError(
+                "Some trials failed and are in no mean; trials.csv says why. The same command measures them again."
+            )
+        write_manifest(folder, {"minutes": 0} | manifest | {"finished": True})
 
 
 def main() -> None:

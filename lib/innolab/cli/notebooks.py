@@ -8,6 +8,7 @@ import nbformat
 
 from innolab import paths
 from innolab.errors import LabError, did_you_mean
+from innolab.study import cells
 from innolab.study import parameters as params
 
 
@@ -38,5 +39,5 @@ def only_for(notebook: nbformat.NotebookNode, figure_id: str) -> None:
 
 def check(notebook: nbformat.NotebookNode, values: Mapping[str, Any]) -> None:
     params.refuse_passwords(values)
-    cells = [cell.source for cell in notebook.cells if "parameters" in cell.metadata.get("tags", [])]
-    params.refuse_unknown(values, params.assigned_names("\n".join(cells)))
+    tagged = [cell.source for cell in notebook.cells if "parameters" in cell.metadata.get("tags", [])]
+    params.refuse_unknown(values, dict.fromkeys([*cells.assigned("\n".join(tagged)), "mode", "profile", "run_dir"]))

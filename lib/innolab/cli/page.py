@@ -1,6 +1,5 @@
 """The report: one file that opens with the answer, and that still works when it is sent to someone."""
 
-import csv
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -11,8 +10,8 @@ from jinja2 import Environment
 from nbconvert import HTMLExporter
 from pygments.formatters import HtmlFormatter
 
-from innolab.analysis.findings import measured_text, outcome
-from innolab.analysis.pictures import METADATA
+from innolab.analysis import findings
+from innolab.analysis.pictures import ANSWER, METADATA
 
 _TEMPLATE = Path(__file__).with_name("report.html.j2")
 _CELLS = """{% extends 'classic/base.html.j2' %}
@@ -33,17 +32,19 @@ def page(notebook: nbformat.NotebookNode, folder: Path) -> str:
         table.wrap(body.new_tag("div", attrs={"class": "wide"}))
     for number, section in enumerate(body.find_all("h2"), 1):
         section["id"] = f"section-{number}"
-    found, pictures = _findings(folder), _pictures(notebook)
+    found, pictures = findings.stored(folder), _pictures(notebook)
+    answer, figure = _answer(notebook)
     lead = next(
         (row for row in found if row["figure_id"] and row["verdict"] != "not_testable"), found[0] if found else None
     )
     template = Environment(autoescape=True).from_string(_TEMPLATE.read_text(encoding="utf-8"))
     return template.render(
         title=title,
+        answer=answer,
         lead=lead,
         findings=found,
         counts=Counter(row["answer"] or row["verdict"].replace("_", " ") for row in found),
-        picture=pictures.get(lead["figure_id"] if lead else "") or next(iter(pictures.values()), None),
+        picture=pictures.get(figure or (lead["figure_id"] if lead else "")) or next(iter(pictures.values()), None),
         sections=[(section["id"], section.get_text()) for section in body.find_all("h2")],
         code_colours=HtmlFormatter().get_style_defs(".highlight"),
         body=str(body),
@@ -55,21 +56,19 @@ def _in_the_collection(href: str) -> str:
     return path.removeprefix("../") if path.startswith("../") else f"notebooks/{path}"
 
 
-def _findings(folder: Path) -> list[dict[str, str]]:
-    if not (folder / "findings.csv").exists():
-        return []
-    with (folder / "findings.csv").open(encoding="utf-8", newline="") as file:
-        rows = [{"match": "", "answer": "", **row} for row in csv.DictReader(file)]
-    for row in rows:
-        row["outcome"] = outcome(row["verdict"], row["match"], row["answer"])
-        row["here"] = measured_text(*(float(row[name] or "nan") for name in ("measured", "ci_low", "ci_high")))
-    return rows
+def _answer(notebook: nbformat.NotebookNode) -> tuple[str, str]:
+    """The sentence and the figure that the notebook gave to Study.answer."""
+    given = [output for output in _outputs(notebook) if ANSWER in output.get("metadata", {})]
+    return (given[-1].data["text/plain"], given[-1].metadata[ANSWER]) if given else ("", "")
+
+
+def _outputs(notebook: nbformat.NotebookNode) -> list[nbformat.NotebookNode]:
+    return [output for cell in notebook.cells for output in cell.get("outputs", [])]
 
 
 def _pictures(notebook: nbformat.NotebookNode) -> dict[str, dict[str, Any]]:
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     return {
         name: {"png": output.data["image/png"], "alt": output.metadata["image/png"]["alt"]}
-        for output in outputs
+        for output in _outputs(notebook)
         if (name := output.get("metadata", {}).get(METADATA)) and "image/png" in output.data
     }

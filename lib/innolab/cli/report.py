@@ -27,6 +27,5 @@ def write(notebook: nbformat.NotebookNode, folder: Path) -> None:
 
 def _write(path: Path, text: str) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with store.replacing(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+    store.write_text(path, text)
     return path

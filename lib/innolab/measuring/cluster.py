@@ -1,4 +1,4 @@
-"""The Dask executor. Workers send tables back, and only the notebook's process writes the run folder."""
+"""The hosts of a Dask scheduler. Workers send tables back, and only the notebook's process writes the run folder."""
 
 import hashlib
 import logging
@@ -10,7 +10,7 @@ from typing import Any
 from innolab import paths, processes
 from innolab.errors import LabError
 from innolab.host import machine
-from innolab.measuring.executors import Finished, Local, T
+from innolab.measuring.hosts import Finished, T, ThisMachine
 from innolab.planning.plan import Block
 
 try:
@@ -36,7 +36,7 @@ class Cluster:
             raise
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
-        future = self._submit(lambda: Local().call(function, *arguments))
+        future = self._submit(lambda: ThisMachine().call(function, *arguments))
         self._first_done([future], lambda: None)
         return _result(future)
 
@@ -127,7 +127,7 @@ def _block_task(block: Block, salt: str) -> Callable[[], list[Finished]]:
             if getattr(worker.state.tasks.get(key), "state", "cancelled") == "cancelled":
                 raise LabError("The run that asked for this block has ended.")
 
-        return list(Local().run([block], salt, stop_if_cancelled))
+        return list(ThisMachine().run([block], salt, stop_if_cancelled))
 
     return task
 

@@ -1,4 +1,4 @@
-"""Two ways for arms to meet the same noise, and when each is valid. runbooks/method.md has the reasons."""
+"""Two ways for arms to meet the same noise: in turns, or side by side."""
 
 import os
 import time
@@ -6,41 +6,14 @@ from collections.abc import Sequence
 from random import Random
 
 from innolab.host import cpu, topology
+from innolab.measuring.driving import DrivenArm
 from innolab.measuring.limits import DISTURBED_PCT
-from innolab.measuring.recorder import Recorder
-from innolab.planning.setup import Setup
 
 _SWAP_S = 0.1
 _MORE_THAN_A_TICK_S = 0.015
 
 
-def can_take_turns(setups: Sequence[Setup]) -> bool:
-    """Only a server with no work to catch up on, and no queue to keep, gains nothing from standing idle."""
-    return all(
-        setup.only_reads()
-        and not setup.load.rate
-        and setup.fits_in(setup.server.size("innodb_buffer_pool_size", "128M"))
-        for setup in setups
-    )
-
-
-def why_not_side_by_side(setups: Sequence[Setup]) -> str | None:
-    if any(setup.server.existing for setup in setups):
-        return "there is only one existing server"
-    if any(setup.load.rate for setup in setups):
-        return "a fixed rate would be another load on a share of the CPUs"
-    if any(setup.server.pin or setup.server.server_cpus or setup.load.client_cpus for setup in setups):
-        return "their CPUs are chosen"
-    if any(setup.server.companion or setup.load.driver == "sysbench" for setup in setups):
-        return "a companion or sysbench cannot be moved from CPU to CPU with its server"
-    if len({(setup.load.seconds, setup.load.warmup_s) for setup in setups}) > 1:
-        return "they differ in length"
-    if not topology.shares(len(setups)):
-        return f"{len(setups)} arms side by side need as many cores"
-    return None
-
-
-def take_turns(arms: Sequence[Recorder], slice_s: float, order: Random, careful: bool) -> None:
+def take_turns(arms: Sequence[DrivenArm], slice_s: float, order: Random, careful: bool) -> None:
     """Rounds in which the arms get a slice each, in an order drawn afresh, so that drift falls on all alike.
 
     An arm that needs longer slices gets fewer of them, evenly spread, and does not coarsen the others.
@@ -59,7 +32,7 @@ def take_turns(arms: Sequence[Recorder], slice_s: float, order: Random, careful:
                 arm.discard()
 
 
-def _interrupted(arm: Recorder, seconds: float) -> bool:
+def _interrupted(arm: DrivenArm, seconds: float) -> bool:
     """Run a slice, and say whether the hypervisor took much of it. Such a pause falls on one arm alone."""
     stolen, started = cpu.stolen_s(), time.monotonic()
     arm.run(seconds, "measure")
@@ -67,7 +40,7 @@ def _interrupted(arm: Recorder, seconds: float) -> bool:
     return cpu.stolen_s() - stolen > max(_MORE_THAN_A_TICK_S, capacity * DISTURBED_PCT / 100)
 
 
-def side_by_side(arms: Sequence[Recorder], seconds: float, phase: str, order: Random) -> None:
+def side_by_side(arms: Sequence[DrivenArm], seconds: float, phase: str, order: Random) -> None:
     """All at once, each server with its client on a share of the CPUs, and each moving on to the next share."""
     shares = dict(zip(order.sample(arms, len(arms)), topology.shares(len(arms)), strict=True))
 

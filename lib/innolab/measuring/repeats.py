@@ -1,18 +1,23 @@
 """Repeats by need: what an experiment's claims ask for, and how far its trials are from that."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import pandas as pd
 
 from innolab import progress
-from innolab.analysis.intervals import Estimate, half_width, is_ratio
+from innolab.analysis.comparisons import ratio
+from innolab.analysis.intervals import Estimate
 from innolab.analysis.precision import repeats_needed
 from innolab.errors import LabError
+from innolab.planning.arms import factors_of
 from innolab.results.run import Run
 
 Estimator = Callable[[pd.DataFrame], Estimate | Iterable[Estimate]]
+_USUAL_PRECISION = 0.03
 
 
 @dataclass(frozen=True)
@@ -38,8 +43,8 @@ class Goal:
         return {one: self._in_words(one, _repeat_s(trials)) for one in self.estimates(trials) if self.missing(one)}
 
     def _in_words(self, estimate: Estimate, repeat_s: float) -> str:
-        form = "±{:.1%}" if is_ratio(estimate) else "±{:.3g}"
-        reached = f"It has {form.format(half_width(estimate))}. " if estimate.n > 1 else ""
+        form = "±{:.1%}" if estimate.is_ratio else "±{:.3g}"
+        reached = f"It has {form.format(estimate.half_width)}. " if estimate.n > 1 else ""
         more = self.missing(estimate)
         wanted = form.format(self.precision) if estimate.n > 1 else "the precision asked for"
         return (
@@ -48,12 +53,20 @@ class Goal:
         )
 
 
-def goal(estimate: Estimator | None, precision: float | None) -> Goal | None:
+def goal(estimate: Estimator | None, precision: float | None, arms: Sequence[Mapping[str, Any]]) -> Goal | None:
+    """Without an `estimate`, it is the throughput of each factor's levels against its first, among these `arms`."""
+    if estimate is None and len(arms) > 1:
+        estimate, precision = partial(_each_level, factors_of(arms)), precision or _USUAL_PRECISION
     if estimate is None and precision is None:
         return None
     if not callable(estimate) or not precision or precision <= 0:
         raise LabError("Give `estimate`, a function of the trials, together with a `precision` above zero.")
     return Goal(estimate, precision)
+
+
+def _each_level(factors: Sequence[str], trials: pd.DataFrame) -> list[Estimate]:
+    levels = {name: trials.sort_values("arm_id")[name].dropna().unique() for name in factors}
+    return [ratio(trials, "qps", {name: level}, {name: own[0]}) for name, own in levels.items() for level in own[1:]]
 
 
 def added_s(run: Run) -> float:

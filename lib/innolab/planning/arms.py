@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from innolab.errors import listed
+
 Arm = dict[str, Any]
 
 
@@ -18,7 +20,7 @@ def factors_of(arms: Iterable[Mapping[str, Any]]) -> list[str]:
 
 def grid(**factors: Iterable[Any]) -> list[Arm]:
     """Every combination of the factors' levels. An arm is a plain dict, so lists of them can be added and filtered."""
-    levels = [[one] if isinstance(one, str) or not isinstance(one, Iterable) else one for one in factors.values()]
+    levels = [[one] if isinstance(one, Mapping) else listed(one) for one in factors.values()]  # a mix is one workload
     arms = _Grid(dict(zip(factors, combination, strict=True)) for combination in itertools.product(*levels))
     arms.factors = tuple(factors)
     return arms

@@ -1,29 +1,19 @@
 """Arms into a shuffled plan, with what it will cost."""
 
 import random
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from innolab import paths, processes, progress
 from innolab.host import machine
-from innolab.measuring import pairing
-from innolab.planning import support
-from innolab.planning.arms import Arm
-from innolab.planning.setup import Setup
+from innolab.planning import methods, support
+from innolab.planning.design import Design
+from innolab.planning.setup import Trial
 from innolab.programs import binaries
-from innolab.servers import sandbox
-from innolab.store import description
+from innolab.servers import engines, room, sandbox
 
 _MB = 2**20
-
-
-@dataclass(frozen=True)
-class Trial:
-    arm_id: int
-    arm: Arm
-    setup: Setup
 
 
 @dataclass(frozen=True)
@@ -32,11 +22,13 @@ class Group:
 
     trials: tuple[Trial, ...]
     repeat: int
-    seed: int
+    design: Design
     slice_s: float | None
     side_by_side: bool
-    tolerant: bool  # a server that will not start is a failed trial, and not the end of the run
-    careful: bool = True  # it waits for the disk to settle, and is measured again if other work disturbs it
+
+    @property
+    def seed(self) -> int:
+        return self.design.seed + self.repeat
 
     def servers(self) -> list[list[Trial]]:
         """The trials of each server. Counters cannot tell arms apart, so a sampled arm has a server to itself."""
@@ -61,8 +53,15 @@ class Group:
         return [*self.servers(), *([trial] for trial in self.trials if trial.setup.load.beside_apart)]
 
     def disk_bytes(self) -> int:
-        specs = [trials[0].setup.server for trials in self._sandboxes()]
-        return sum(spec.data.size_bytes + spec.size("innodb_redo_log_capacity", "100M") + 100 * _MB for spec in specs)
+        """Of all its sandboxes together: their tables, redo logs and binary logs."""
+        total = 0
+        for trials in self._sandboxes():
+            if not (spec := trials[0].setup.server).existing:
+                writing_s = sum(
+                    t.setup.load.seconds + t.setup.load.warmup_s for t in trials if not t.setup.only_reads()
+                )
+                total += spec.data.size_bytes + room.needed(engines.resolve(spec.engine), spec.settings, writing_s)
+        return total
 
     def open_files(self) -> int:
         held = sum(len(trials[0].setup.server.hold) for trials in self.servers())
@@ -74,32 +73,10 @@ Block = tuple[Group, ...]  # arms that are compared with each other, and so are 
 
 
 @dataclass(frozen=True)
-class Design:
-    repeats: int = 3
-    slice_s: float | None = None
-    group_by: tuple[str, ...] = ()
-    block_by: tuple[str, ...] = ()
-    tolerant: bool = False
-    seed: int = 1
-    careful: bool = True
-    paired: bool = False  # the lab chooses how
-    shares_disk: bool = False  # a pilot found the arms waiting for the real disk
-
-
-@dataclass(frozen=True)
 class Plan:
     blocks: list[Block]
     summary: dict[str, Any]  # for the manifest
     refusal: str | None
-
-
-def identity(trials: Sequence[Trial], design: Design) -> dict[str, Any]:
-    """A digest for each thing that was asked. The repeats are left out, so that more can be added later."""
-    asked = [trial.setup.asked() for trial in trials]
-    parts = {name: [options.get(name) for options in asked] for options in asked for name in options}
-    parts |= {"arms": [trial.arm for trial in trials]}
-    parts |= {name: value for name, value in description.given(design).items() if name != "repeats"}
-    return {"version": description.VERSION, **{name: description.digest(parts[name]) for name in sorted(parts)}}
 
 
 def connections(trials: Sequence[Trial]) -> int:
@@ -109,6 +86,7 @@ def connections(trials: Sequence[Trial]) -> int:
 def make(name: str, trials: Sequence[Trial], design: Design) -> Plan:
     """Runs on a host that will measure, since what is possible and what fits depend on it."""
     kept, notes = _with_available_driver(trials)
+    kept = list(map(support.with_its_variables, kept))
     reasons = {trial.arm_id: support.obstacle(trial.setup) for trial in kept}
     skipped = [{"arm": trial.arm, "reason": reasons[trial.arm_id]} for trial in kept if reasons[trial.arm_id]]
     kept = [trial for trial in kept if not reasons[trial.arm_id]]
@@ -120,15 +98,15 @@ def make(name: str, trials: Sequence[Trial], design: Design) -> Plan:
     for repeat in range(1, design.repeats + 1):
         for block in _split(order.sample(kept, len(kept)), design.block_by):
             together = _split(block, design.group_by) if slice_s or side_by_side else [[trial] for trial in block]
-            groups = [
-                Group(tuple(some), repeat, design.seed + repeat, slice_s, side_by_side, design.tolerant, design.careful)
-                for some in together
-            ]
+            groups = [Group(tuple(some), repeat, design, slice_s, side_by_side) for some in together]
             blocks.append(tuple(part for group in groups for part in _within_limits(group)))
 
     groups = [group for block in blocks for group in block]
-    servers = [trial.setup.server for trial in kept]
-    snapshots = {(server.engine, server.data.fingerprint): server.data.size_bytes for server in servers}
+    setups = [trial.setup for trial in kept]
+    servers = [setup.server for setup in setups]
+    snapshots = {
+        (server.engine, server.data.fingerprint): server.data.size_bytes for server in servers if not server.existing
+    }
     summary = {
         "arms": len(kept),
         "repeats": design.repeats,
@@ -137,7 +115,7 @@ def make(name: str, trials: Sequence[Trial], design: Design) -> Plan:
         "seconds": round(sum(group.seconds() for group in groups)),
         "memory_bytes": max((group.memory_bytes() for group in groups), default=0),
         "disk_bytes": max((group.disk_bytes() for group in groups), default=0) + sum(snapshots.values()),
-        "workloads": workloads(kept),
+        "workloads": sorted({f"{'+'.join(s.name for s in one.scripts)} on {one.server.data.name}" for one in setups}),
         "emulated_disks": sorted({server.disk.in_words() for server in servers if server.disk}),
         "skipped": skipped,
         "notes": notes,
@@ -145,22 +123,18 @@ def make(name: str, trials: Sequence[Trial], design: Design) -> Plan:
     return Plan(blocks, summary, _refusal(summary, max((group.open_files() for group in groups), default=0)))
 
 
-def workloads(trials: Sequence[Trial]) -> list[str]:
-    return sorted({f"{'+'.join(s.name for s in t.setup.scripts)} on {t.setup.server.data.name}" for t in trials})
-
-
 def _method(trials: Sequence[Trial], design: Design) -> tuple[float | None, bool, str | None]:
     """The length of a slice, or whether the arms run side by side, or why they run alone although `paired`."""
     if not design.paired or not trials:
         return design.slice_s, False, None
-    if pairing.can_take_turns([trial.setup for trial in trials]):
+    if methods.can_take_turns([trial.setup for trial in trials]):
         return design.slice_s or 0.05, False, None
     if design.shares_disk:
         return None, False, "they wait for the real disk, and side by side would wait for each other"
     for some in _split(trials, (*design.block_by, *design.group_by)):
-        if not _fits(Group(tuple(some), 1, 1, None, True, False)):
-            return None, False, "their servers do not fit in memory together"
-        if reason := pairing.why_not_side_by_side([trial.setup for trial in some]):
+        if not _fits(Group(tuple(some), 1, design, None, True)):
+            return None, False, "their servers do not fit in memory and on the disk together"
+        if reason := methods.why_not_side_by_side([trial.setup for trial in some]):
             return None, False, reason
     return None, True, None
 
@@ -187,9 +161,10 @@ def _split(trials: Sequence[Trial], factors: Sequence[str]) -> list[list[Trial]]
 
 
 def _fits(group: Group) -> bool:
-    """Whether its servers fit in memory together, and leave the machine room for other threads."""
+    """Whether its servers fit in memory and on the disk together, and leave the machine room for other threads."""
     threads = sum(map(connections, group.servers()))
-    return group.memory_bytes() <= _usable_memory() and threads <= machine.thread_limit() // 2
+    fits = group.memory_bytes() <= _usable_memory() and group.disk_bytes() <= _usable_disk()
+    return fits and threads <= machine.thread_limit() // 2
 
 
 def _within_limits(group: Group) -> list[Group]:
@@ -201,15 +176,14 @@ def _within_limits(group: Group) -> list[Group]:
 
 
 def _refusal(summary: dict[str, Any], open_files: int) -> str | None:
-    paths.cache().mkdir(parents=True, exist_ok=True)
-    free, limit = shutil.disk_usage(paths.cache()).free, processes.raise_open_files()
+    limit = processes.raise_open_files()
     short = [
         f"{progress.size(summary[key])} of {what} where this machine has {progress.size(has)} to spare"
-        for key, what, has in (("memory_bytes", "memory", _usable_memory()), ("disk_bytes", "disk", free))
+        for key, what, has in (("memory_bytes", "memory", _usable_memory()), ("disk_bytes", "disk", _usable_disk()))
         if summary[key] > has
     ]
     if short:
-        return f"it needs {' and '.join(short)}. Choose a smaller profile, make room, or use a larger machine."
+        return f"it needs {' and '.join(short)}. Ask for a smaller profile or redo log, or make room."
     if open_files > limit:
         return (
             f"it needs {open_files} open files and the hard limit is {limit}. Raise `ulimit -Hn` or use fewer threads."
@@ -219,3 +193,8 @@ def _refusal(summary: dict[str, Any], open_files: int) -> str | None:
 
 def _usable_memory() -> int:
     return int(0.9 * machine.memory_bytes())
+
+
+def _usable_disk() -> int:
+    paths.cache().mkdir(parents=True, exist_ok=True)
+    return max(0, room.spare(paths.cache()))

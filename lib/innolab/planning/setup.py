@@ -1,15 +1,17 @@
 """What one arm asks for: its server, its load and its length."""
 
-import os
+import inspect
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, Protocol
 
+import numpy as np
+
 from innolab import sizes
-from innolab.errors import LabError, did_you_mean
+from innolab.errors import LabError, did_you_mean, listed
 from innolab.host import topology
 from innolab.load.drivers import DRIVERS
 from innolab.planning.arms import Arm
@@ -30,6 +32,7 @@ from innolab.workloads.script import Script
 Probe = Callable[[Server], Generator[None, None, Mapping[str, Any] | None]]
 
 TRANSPORTS = ("socket", "tcp", "tls")
+_AS_RUN = ("driver", "transport", "threads", "prepared", "rate", "io")  # trials.csv has these as they ran
 _CHOICES = {"driver": DRIVERS, "transport": TRANSPORTS, "speculation": SPECULATION, "io": ("io_uring", "epoll")}
 
 
@@ -124,14 +127,13 @@ class Setup:
     scripts: tuple[Script, ...]
     beside_scripts: tuple[Script, ...]
     client_environment: tuple[tuple[str, str], ...] = ()  # leads to the client's build, once that is made
+    variables: Mapping[str, Any] = field(default_factory=dict)  # factors that are settings if the engine knows them
 
     def asked(self) -> dict[str, Any]:
-        """The options that are not at their defaults, with a workload as its scripts and a binary as its file."""
-        files = {name: os.path.expanduser(getattr(self.server, name)) for name in ("engine", "preload")}
-        built = {name: (path, os.stat(path).st_mtime) for name, path in files.items() if os.path.isfile(path)}
+        """The options that are not at their defaults, with a workload as its scripts."""
         beside = {"beside": (self.beside_scripts, self.load.beside[1])} if self.load.beside else {}
         options = description.given(self.server) | description.given(self.load)
-        return options | built | beside | {"workload": self.scripts}
+        return options | beside | {"workload": self.scripts}
 
     def placements(self) -> tuple[Placement, Placement]:
         """Of the server and of the client."""
@@ -153,8 +155,48 @@ class Setup:
         return all(script.only_reads() for script in (*self.scripts, *self.beside_scripts))
 
 
+@dataclass(frozen=True)
+class Trial:
+    arm_id: int
+    arm: Arm
+    setup: Setup
+
+
 _OF_SERVER, _OF_LOAD = ({field.name for field in fields(spec)} for spec in (ServerSpec, LoadSpec))
 OPTIONS = _OF_SERVER | _OF_LOAD
+
+
+def trials(
+    arms: Sequence[Mapping[str, Any]],
+    options: Mapping[str, Any],
+    engines: Mapping[str, str],
+    label: Callable[[str], str],
+) -> list[Trial]:
+    """`engines` has the study's engines by their labels, and `label` makes one for any other."""
+    made = []
+    for number, given in enumerate(arms, 1):
+        arm = {name: level.item() if isinstance(level, np.generic) else level for name, level in given.items()}
+        setup = for_arm(arm, options if "engine" in arm else {"engine": next(iter(engines)), **options})
+        engine = str(setup.server.engine)
+        setup = replace(setup, server=replace(setup.server, engine=engines.get(engine, engine)))
+        existing = setup.server.existing
+        shown = existing.engine.name if existing else engine if engine in engines else label(engine)
+        made.append(Trial(number, {**arm, "engine": shown}, setup))
+    return made
+
+
+def _option(name: str, arm: Arm, options: Mapping[str, Any]) -> Any:
+    """A function may turn a factor's label into the option of that name. Anything else must be what the factor says."""
+    given = options[name]
+    of_the_arm = callable(given) and not any(map(inspect.isgeneratorfunction, (given, given.__call__)))  # as a probe is
+    value = given(arm) if of_the_arm else given
+    binding = not of_the_arm or isinstance(value, Real) and isinstance(arm.get(name), Real) or name in _AS_RUN
+    if name in arm and binding and description.digest(value or None) != description.digest(arm[name] or None):
+        raise LabError(
+            f"{name} is both a factor, at {arm[name]!r}, and an option, at {value!r}. "
+            "The trial would not be what its row says, so leave one of them out."
+        )
+    return value
 
 
 def for_arm(arm: Arm, options: Mapping[str, Any]) -> Setup:
@@ -166,7 +208,9 @@ def for_arm(arm: Arm, options: Mapping[str, Any]) -> Setup:
         if name in schema.RESULTS:
             raise LabError(f"A factor cannot be called {name}, which is a result's column. Call it, say, {name}_asked.")
     chosen = {name: value for name, value in arm.items() if name in OPTIONS}
-    chosen |= {name: value(arm) if callable(value) else value for name, value in options.items()}
+    chosen |= {name: _option(name, arm, options) for name in options}
+    chosen |= {name: listed(chosen[name]) for name in ("session", "probes", "needs", "hold") if chosen.get(name)}
+    chosen["hold"] = tuple(map(listed, chosen.get("hold", ())))
     for name, choices in _CHOICES.items():
         if name in chosen and chosen[name] not in choices:
             raise LabError(f"{name} must be one of {', '.join(choices)}, not {chosen[name]!r}.")
@@ -177,6 +221,8 @@ def for_arm(arm: Arm, options: Mapping[str, Any]) -> Setup:
     chosen["disk"] = emulated_disk.parse(chosen.get("disk"))
     server = ServerSpec(**{name: value for name, value in chosen.items() if name in _OF_SERVER})
     load = LoadSpec(**{name: value for name, value in chosen.items() if name in _OF_LOAD})
+    if not all(isinstance(number, Real) for number in (load.threads, load.seconds, load.warmup_s, load.rate or 0)):
+        raise LabError(f"threads, seconds and rate each take one number, in the arm {arm}. Put several into a list.")
     if load.threads < 1 or load.seconds <= 0 or load.warmup_s < 0 or (load.rate is not None and load.rate <= 0):
         raise LabError(f"threads, seconds and rate must be above zero, in the arm {arm}.")
     if load.think_ms < 0 or (load.think_ms and load.rate):
@@ -187,10 +233,15 @@ def for_arm(arm: Arm, options: Mapping[str, Any]) -> Setup:
         raise LabError(f"client_build needs a sandbox and the driver sysbench, in the arm {arm}.")
     if load.beside_apart and (server.existing or not load.beside):
         raise LabError(f"beside_apart needs a sandbox, and a load in `beside`, in the arm {arm}.")
+    # A function that sets the variable has the last word, and so has a tuning baseline, which reads it back.
+    decided = {*OPTIONS, *(server.settings if callable(options.get("settings")) else ())}
+    variables = {name.replace("-", "_"): level for name, level in arm.items() if not load.read_back}
+    variables = {name: level for name, level in variables.items() if "_" in name and name not in decided}
     constants = {**server.data.constants, **load.constants}
     return Setup(
         server,
         replace(load, threads=int(load.threads)),
         catalog.scripts(load.workload, constants),
         catalog.scripts(load.beside[0], constants) if load.beside else (),
+        variables=variables,
     )

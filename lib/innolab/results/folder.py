@@ -54,9 +54,13 @@ def create(folder: Path, manifest: Mapping[str, Any]) -> None:
 
 
 def write_manifest(folder: Path, manifest: Mapping[str, Any]) -> None:
-    with replacing(folder / "manifest.json") as scratch:
-        text = json.dumps({"format_version": FORMAT_VERSION, **manifest}, indent=1, default=str)
-        scratch.write_text(text + "\n", encoding="utf-8")
+    text = json.dumps({"format_version": FORMAT_VERSION, **manifest}, indent=1, default=str)
+    write_text(folder / "manifest.json", text + "\n")
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
 
 
 def write_table(folder: Path, name: str, table: pd.DataFrame) -> None:

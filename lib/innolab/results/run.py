@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
-from innolab.results import schema
+from innolab.results import schema, sources
+from innolab.results.sources import Source
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,11 +18,12 @@ class Run:
 
     _tables: Mapping[str, pd.DataFrame] = field(repr=False)
     manifest: Mapping[str, Any] = field(repr=False)
+    _traced: tuple[str, ...] | None = field(default=None, repr=False)  # the experiments, if its tables name sources
 
     @property
     def trials(self) -> pd.DataFrame:
         """One row for each arm in each repeat."""
-        return self._with_status("ok")
+        return sources.marked(self._with_status("ok"), self._sources)
 
     @property
     def failed(self) -> pd.DataFrame:
@@ -53,13 +56,28 @@ class Run:
         if table.empty and name in schema.KNOWN:
             table = schema.empty(name, table.columns)
         if "trial_id" not in table:
-            return table.copy()
+            return sources.marked(table.copy(), [] if self._traced is None else [self.source(f"{name}.csv")])
         trials = self.trials
         plans = self.manifest.get("experiments", {}).values()
         factors = ["experiment", "repeat", "engine", "driver", "threads", "host", "source"]
         factors += [factor for plan in plans for factor in plan["factors"]]
         joined = [column for column in dict.fromkeys(factors) if column in trials and column not in table]
-        return table.merge(trials[["trial_id", *joined]], on="trial_id")
+        return sources.marked(table.merge(trials[["trial_id", *joined]], on="trial_id"), self._sources)
+
+    def traced(self) -> "Run":
+        """As a study hands it out: each table says which experiments or recorded table it came from."""
+        return replace(self, _traced=tuple(self.manifest.get("experiments", {})))
+
+    def source(self, name: str) -> Source:
+        if name.endswith(".csv"):
+            return sources.source(name, self._tables.get(name.removesuffix(".csv"), schema.empty("")))
+        trials = self._tables["trials"]
+        own = trials[(trials["experiment"] == name) & (trials["status"] == "ok")]
+        return sources.source(name, own[["trial_id", "duration_s", "tps"]].astype(float))
+
+    @cached_property
+    def _sources(self) -> list[Source]:
+        return list(map(self.source, self._traced or ()))
 
     def experiment(self, name: str) -> "Run":
         """The part of the run that one call of `Study.measure` made."""
@@ -72,7 +90,9 @@ class Run:
         # Other experiments leave empty cells in a factor's column, which turns its integers into floats.
         floats = [c for c in (*own, "threads") if c in trials and trials[c].dtype == float]
         trials = trials.astype({c: int for c in floats if (trials[c] % 1 == 0).all()}).infer_objects()
-        return replace(self, _tables={**self._tables, "trials": trials})
+        return replace(
+            self, _tables={**self._tables, "trials": trials}, _traced=None if self._traced is None else (name,)
+        )
 
     def _with_status(self, status: str) -> pd.DataFrame:
         trials = self._tables["trials"]

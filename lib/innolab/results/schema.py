@@ -35,7 +35,7 @@ KNOWN = {
     **COLUMNS,
     "trials": list(dict.fromkeys([*COLUMNS["trials"], *OPTIONS, *RESULTS, "context_switches", "system_calls"])),
     "intervals": [*COLUMNS["intervals"], "duration_s", "p95_ms"],
-    "findings": [*COLUMNS["findings"], "match", "answer"],
+    "findings": [*COLUMNS["findings"], "match", "answer", "unit"],
     "steps": ["trial_id", "t_s", "duration_s", "tps"],
     "scripts": [
         *("trial_id", "script", "transactions", "failed", "errors", "mean_ms", "p50_ms", "p95_ms", "p99_ms"),
@@ -58,7 +58,19 @@ KNOWN = {
 _TEXT = {
     *("experiment", "status", "engine", "driver", "transport", "io", "disk", "host", "server_id", "reason", "version"),
     *("series", "failed_scripts", "outlasted", "limit", "phase", "metric", "figure_id", "claim", "article_value"),
-    *("verdict", "match", "answer", "lock", "kind", "stack", "function", "script", "statement", "blocking_statement"),
+    *(
+        "verdict",
+        "match",
+        "answer",
+        "unit",
+        "lock",
+        "kind",
+        "stack",
+        "function",
+        "script",
+        "statement",
+        "blocking_statement",
+    ),
 }
 _WHOLE = {"trial_id", "repeat", "arm_id", "threads"}
 

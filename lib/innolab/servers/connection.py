@@ -39,6 +39,11 @@ class Connection:
         with _explained():
             self._connection = address.engine(timeout).connect()
 
+    @property
+    def engine(self) -> sqlalchemy.Engine:
+        """For more connections like this one."""
+        return self._connection.engine
+
     def sql(self, statement: str) -> pd.DataFrame:
         """Run a statement and return its rows, if it has any."""
         with _explained():

@@ -121,6 +121,11 @@ def lacks(engine: Engine, need: str) -> str | None:
     return f"{engine.name} {_WHY_LACKING.get(need, f'lacks {need}')}"
 
 
+def is_setting(engine: Engine, name: str) -> bool:
+    """A mistyped name of InnoDB's counts too, so that it is refused and not taken for a label."""
+    return name in engine.options or name in _OPTIONAL or name in _TRANSLATIONS or name.startswith("innodb_")
+
+
 def translate(engine: Engine, settings: Mapping[str, Any]) -> tuple[Settings, list[str]]:
     """The settings in this engine's words, and the names of those that it lacks."""
     native: Settings = {}

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
+import sqlalchemy
 
 from innolab import locks
 from innolab.errors import LabError
@@ -43,6 +45,12 @@ class Server:
     def pid(self) -> int | None:
         """The process id, or None for a server that the lab did not start."""
         return self._instance.pid
+
+    @cached_property
+    def engine(self) -> sqlalchemy.Engine:
+        """For pd.read_sql and DataFrame.to_sql. Each use has a connection of its own, in autocommit."""
+        with self._instance.connect() as connection:
+            return connection.engine
 
     def sql(self, statement: str) -> pd.DataFrame:
         """Run a statement on the control connection and return its rows, if it has any."""

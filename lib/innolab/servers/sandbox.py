@@ -176,6 +176,11 @@ class Sandbox(Instance):
         if self._process.wait():
             raise LabError(f"{self.engine.name} did not stop cleanly. {self._telling_lines()}")
 
+    def halt(self) -> None:
+        """Stop it writing, from any thread. Whoever waits for it sees a lost connection."""
+        if self._process:
+            self._process.kill()
+
     def kill(self) -> None:
         if self._process:
             processes.kill(self._process)

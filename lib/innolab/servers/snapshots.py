@@ -12,7 +12,7 @@ from typing import Any
 
 from innolab import locks, paths, processes, progress
 from innolab.errors import LabError
-from innolab.servers import dialect, sandbox, workspace
+from innolab.servers import dialect, room, sandbox, workspace
 from innolab.servers.connection import Connection, SqlError
 from innolab.servers.engines import Engine
 from innolab.servers.sandbox import Sandbox
@@ -40,12 +40,10 @@ def restored(engine: Engine, data: Dataset | None, settings: Mapping[str, Any], 
     source = snapshot(engine, data, settings)
     with workspace.private_folder() as folder:
         server = Sandbox(engine, folder, settings, **options)
-        try:
+        with room.watched(folder, sum(_inventory(source).values()) + room.needed(engine, settings), server.halt):
             shutil.copytree(source / "data", folder / "data")
-        except shutil.Error as error:
-            raise OSError(error.args[0][0][2].split(": '")[0]) from None
-        with server.launched():
-            yield server
+            with server.launched():
+                yield server
 
 
 def snapshot(engine: Engine, data: Dataset | None, settings: Mapping[str, Any]) -> Path:

@@ -9,8 +9,8 @@ import functools
 import hashlib
 import inspect
 import json
-import os
 import re
+import sys
 import sysconfig
 from collections.abc import Iterator, Mapping, Set, Sized
 from dataclasses import MISSING, fields, is_dataclass
@@ -22,15 +22,22 @@ import numpy as np
 import pandas as pd
 
 from innolab import paths
+from innolab.store import files
 
-VERSION = 1  # raise it when an unchanged request is described otherwise, and keep accepting the old one
+VERSION = 1  # raise it when an unchanged request is described otherwise
+PYTHON = "{}.{}".format(*sys.version_info)  # each minor version has a bytecode of its own
 
 _LIBRARIES = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), str(paths.PACKAGE), "<frozen")
-_INPUTS = (".sql", ".cnf", ".csv", ".yml", ".yaml", ".json", ".txt")  # a name like this stands for the file's contents
 
 
 def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(_describe(value, ())).encode()).hexdigest()[:12]
+
+
+def is_whole(function: Any) -> bool:
+    """Whether it is a notebook's own function, and reads nothing that is None, as what a replay leaves unopened is."""
+    own = isinstance(function, FunctionType) and not function.__code__.co_filename.startswith(_LIBRARIES)
+    return own and all(value is not None for _, value in _values_read(function))
 
 
 def given(spec: Any) -> dict[str, Any]:
@@ -55,9 +62,8 @@ def _describe(value: Any, above: tuple[int, ...]) -> Any:
         return "itself"
     describe = functools.partial(_describe, above=(*above, id(value)))
     match value:
-        case str() | Path() if str(value).endswith(_INPUTS) and os.path.isfile(path := os.path.expanduser(value)):
-            with open(path, "rb") as file:
-                return hashlib.file_digest(file, "sha256").hexdigest()
+        case str() | Path() if not (isinstance(value, str) and value.isidentifier()) and (file := files.named(value)):
+            return files.digest(file)
         case np.generic() | np.ndarray():
             return describe(value.tolist())
         case float() if value.is_integer():
@@ -94,7 +100,7 @@ def _describe(value: Any, above: tuple[int, ...]) -> Any:
         case FunctionType() | type():
             return value.__name__
         case _ if _is_users(type(value)) or isinstance(value, SimpleNamespace):
-            return describe([type(value), getattr(value, "__dict__", {})])
+            return describe([type(value), object.__getstate__(value) or {}])  # its __dict__ and its slots
         case _ if is_dataclass(value):
             return describe(given(value))
     return re.sub(r" at 0x[0-9a-f]+", "", repr(value))

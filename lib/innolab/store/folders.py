@@ -12,6 +12,7 @@ from typing import Any
 from innolab import locks, paths, progress
 from innolab.errors import LabError
 from innolab.results import folder as store
+from innolab.store import description
 from innolab.store.request import Request
 
 _PACKAGES = ("innolab", "pandas", "numpy", "scipy", "sqlalchemy", "pymysql")
@@ -36,13 +37,26 @@ def claim(request: Request, wish: Wish, recorded: Mapping[str, Any]) -> tuple[Pa
     manifest = {
         **{"study": request.study, "started": f"{now:%Y-%m-%dT%H:%M:%SZ}", "finished": False},
         **{"identity": request.identity(), "parameters": recorded, "seed": recorded["seed"]},
-        "versions": {name: metadata.version(name) for name in _PACKAGES},
+        "versions": {name: metadata.version(name) for name in _PACKAGES} | {"python": description.PYTHON},
         **{"hosts": {}, "servers": {}, "experiments": {}},
     }
     store.create(folder, manifest)
     lock = locks.Claim.on(folder)
     progress.note(f"This run is stored in {paths.portable(folder)}")
     return folder, lock
+
+
+def for_an_analysis(folder: Path) -> Path:
+    """Where a notebook that measures nothing keeps its findings."""
+    if (folder / "manifest.json").exists():
+        raise LabError(f"{folder} holds a run, whose findings are never overwritten. Choose a new run_dir.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise LabError(f"Cannot use {folder} as the run folder: {error.strerror}. Choose another.") from None
+    progress.note(f"This analysis is stored in {paths.portable(folder)}")
+    progress.send(folder=str(folder))
+    return folder
 
 
 def locked(folder: Path) -> locks.Claim:

@@ -5,18 +5,24 @@ import itertools
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from innolab import locks, paths, progress
 from innolab.errors import LabError
 from innolab.host import machine
-from innolab.measuring.execute import Result
-from innolab.measuring.executors import Finished
 from innolab.results import folder as store
 from innolab.results import schema
 from innolab.store import folders
+
+
+class Measurement(NamedTuple):
+    """One trial."""
+
+    row: dict[str, Any]
+    tables: Mapping[str, pd.DataFrame]  # the others, which have many rows for a trial
+    server: Mapping[str, Any] | None = None  # facts for the manifest
 
 
 class Journal:
@@ -25,6 +31,7 @@ class Journal:
         self.folder, self._lock, self._in_place = folder, lock, in_place
         self.manifest = store.read_manifest(folder)
         self.manifest["concluded"] = self.manifest.get("concluded") or self.manifest["finished"]
+        self.changes = 0  # to data that a finding may already rest on
         store.drop_orphans(folder)
 
     def save(self) -> None:
@@ -57,9 +64,14 @@ class Journal:
         self.manifest |= {"finished": False, "concluded": False}
         self.save()
 
+    def change(self) -> None:
+        """Call before replacing stored data, or adding to an experiment that was complete."""
+        self.protect()
+        self.changes += 1
+
     def supersede(self, experiments: Sequence[str]) -> int:
         """Their trials stay in the tables, marked. Returns how many there are."""
-        self.protect()
+        self.change()
         count = store.supersede(self.folder, experiments)
         for name in experiments:
             self.manifest.setdefault("superseded", []).append(
@@ -70,7 +82,7 @@ class Journal:
 
     def record(self, name: str, table: pd.DataFrame, asked: Mapping[str, Any]) -> None:
         if (path := self.folder / f"{name}.csv").exists():
-            self.protect()
+            self.change()
             (kept := _unused(self.folder / "superseded" / path.name)).parent.mkdir(exist_ok=True)
             (self.folder / path.name).rename(kept)
             progress.note(f"{name}: the earlier table is superseded, and kept as {paths.portable(kept)}")
@@ -89,24 +101,17 @@ class Journal:
         hosts[label] = facts
         return label
 
-    def add(self, experiment: str, finished: Finished) -> None:
-        label = self.add_host(finished.host_key, finished.host_facts)
+    def add(self, experiment: str, host: str, results: Sequence[Measurement], disturbed: Sequence[Measurement]) -> None:
+        """Each row gets its keys: to the experiment, to the manifest's hosts and servers, and to the other tables."""
 
-        def row(result: Result) -> dict[str, Any]:
-            arm, setup = result.trial.arm, result.trial.setup
-            columns = {"experiment": experiment, "repeat": finished.group.repeat, "arm_id": result.trial.arm_id}
-            columns |= {"engine": arm["engine"]}
-            columns |= {name: getattr(setup.load, name) for name in ("driver", "transport", "threads", "prepared")}
-            columns |= {
-                **arm,
-                "disk": arm["disk"] if isinstance(arm.get("disk"), str) else str(setup.server.disk or "real"),
-            }
-            return columns | {"host": label, "server_id": self._server_id(result.server)} | result.row
+        def keyed(result: Measurement) -> pd.DataFrame:
+            keys = {"experiment": experiment, "host": host, "server_id": self._server_id(result.server)}
+            return pd.DataFrame([result.row | keys])
 
         first = len(pd.read_csv(self.folder / "trials.csv", usecols=["trial_id"])) + 1
-        parts = {"disturbed": [pd.DataFrame(map(row, finished.disturbed))]}
-        for number, result in enumerate(sorted(finished.results, key=lambda r: r.trial.arm_id), first):
-            for name, table in (result.tables | {"trials": pd.DataFrame([row(result)])}).items():
+        parts = {"disturbed": list(map(keyed, disturbed))} if disturbed else {}
+        for number, result in enumerate(sorted(results, key=lambda one: one.row["arm_id"]), first):
+            for name, table in {**result.tables, "trials": keyed(result)}.items():
                 if len(table):
                     parts.setdefault(name, []).append(table.assign(trial_id=number)[["trial_id", *table.columns]])
         self.manifest["experiments"][experiment]["measured"] = now()
@@ -123,6 +128,14 @@ class Journal:
         key = next((key for key, known in servers.items() if known == facts), f"server-{len(servers) + 1}")
         servers[key] = facts
         return key
+
+
+def owed(folder: Path) -> int:
+    """How many trials failed, and are to be measured again before the run is finished."""
+    run = store.read_run(folder)
+    strict = [name for name, plan in run.manifest["experiments"].items() if not plan["tolerant"]]
+    failed, done = (set(zip(t.experiment, t["repeat"], t.arm_id, strict=True)) for t in (run.failed, run.trials))
+    return sum(experiment in strict for experiment, *_ in failed - done)
 
 
 def now() -> str:

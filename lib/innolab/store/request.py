@@ -1,6 +1,5 @@
 """What a run was asked for. Only the same request, on the same kind of machine, may resume it."""
 
-import hashlib
 import os
 import re
 from collections.abc import Collection, Mapping
@@ -10,7 +9,7 @@ from typing import Any
 
 from innolab import paths
 from innolab.host import machine
-from innolab.study.parameters import files_named
+from innolab.store import files
 from innolab.workloads.datasets import fingerprint
 
 
@@ -25,10 +24,8 @@ class Request:
     def identity(self, names: Collection[str] | None = None) -> str:
         """Run folders hold this digest, so what goes into it must never change. A file counts by its contents."""
         asked = {name: self.parameters[name] for name in (self.parameters if names is None else names)}
-        contents = []
-        for file in files_named({name: value for name, value in asked.items() if name != "engines"}):
-            with file.open("rb") as opened:
-                contents.append(hashlib.file_digest(opened, "sha256").hexdigest())
+        named = files.named_in({name: value for name, value in asked.items() if name != "engines"})
+        contents = list(map(files.digest, named))
         hardware, mitigations = machine.hardware(self.host), self.host["mitigations"]
         return fingerprint(self.study, [asked, *contents] if contents else asked, self.figure, hardware, mitigations)
 
@@ -37,6 +34,11 @@ class Request:
         stored = list(manifest.get("parameters", {}))
         comparable = set(stored) <= set(self.parameters) <= {*stored, *self.left_alone}
         return comparable and manifest.get("identity") == self.identity(stored)
+
+
+def names_files(stored: Mapping[str, Any]) -> bool:
+    """Whether a manifest's parameters hold a path or an address, which need not lead anywhere on this machine."""
+    return bool(files.named_in(dict(stored)) or re.search(r"/|\.(sql|cnf|ya?ml|log)\b", str(stored)))
 
 
 def anonymous(value: Any) -> Any:

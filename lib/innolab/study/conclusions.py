@@ -1,51 +1,72 @@
-"""A study's findings so far, each with the measurements that it was drawn from."""
+"""A study's findings and figures so far. Each stands for as long as its data does, and until its cell is run again."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
+from innolab import kernel
 from innolab.analysis import findings
 from innolab.analysis.findings import Finding
+from innolab.analysis.pictures import Picture, Size
 from innolab.results import folder as store
+from innolab.results.sources import Source
+
+
+@dataclass(frozen=True)
+class _Entry:
+    made: Finding | Picture
+    sources: frozenset[Source]
+    cell: kernel.Execution | None
+    stated: tuple[str, float | None] = ("", None)  # the article's label and value for a finding's estimate
 
 
 class Conclusions:
     def __init__(self) -> None:
-        self._sources: dict[Finding, frozenset[str]] = {}  # in the order of their claims
-        self._recent: set[str] = set()
-        self._claimed = False
+        self._entries: dict[tuple[str, ...], _Entry] = {}  # a finding by its figure and claim, a figure by its name
 
     @property
     def rows(self) -> list[Finding]:
-        return list(self._sources)
+        return [entry.made for entry in self._entries.values() if isinstance(entry.made, Finding)]
 
-    def read(self, source: str) -> None:
-        """A finding is taken to rest on the experiments and tables read since the claims before them."""
-        self._recent, self._claimed = {source} | (set() if self._claimed else self._recent), False
+    @property
+    def pictures(self) -> dict[str, Picture]:
+        return {key[0]: entry.made for key, entry in self._entries.items() if isinstance(entry.made, Picture)}
 
-    def add(self, finding: Finding) -> None:
-        """A cell that is run again replaces its finding."""
-        self._keep(row for row in self._sources if (row.figure_id, row.claim) != (finding.figure_id, finding.claim))
-        self._sources[finding], self._claimed = frozenset(self._recent), True
+    def add(
+        self, made: Finding | Picture, sources: frozenset[Source], stated: tuple[str, float | None] = ("", None)
+    ) -> None:
+        now = kernel.execution()
+        self._drop(lambda old: bool(now and old.cell and old.cell.cell_id == now.cell_id and old.cell != now))
+        key = (made.figure_id, made.claim) if isinstance(made, Finding) else (made.name,)
+        self._entries.pop(key, None)
+        self._entries[key] = _Entry(made, sources, now, stated)
 
-    def withdraw(self, sources: Collection[str]) -> int:
-        """Drop the findings that rest on superseded measurements, and return how many there were."""
-        before = len(self._sources)
-        self._keep(row for row, own in self._sources.items() if own.isdisjoint(sources))
-        return before - len(self._sources)
+    def withdraw(self, holds: Callable[[Source], bool]) -> int:
+        """Drop what rests on data that the run no longer holds, and return how many findings that was."""
+        before = len(self.rows)
+        self._drop(lambda entry: not all(map(holds, entry.sources)))
+        return before - len(self.rows)
+
+    def publish(self, name: str, folder: Path | None) -> None:
+        """Show and save the figure of that name, if there is one, with the verdicts on it."""
+        if not (picture := self.pictures.get(name)):
+            return
+        own = [(row, *self._entries[name, row.claim].stated) for row in self.rows if row.figure_id == name]
+        verdicts = [findings.in_a_sentence(row, value) for row, _, value in own]
+        sizes = [Size(label, value, row.measured, row.ci_low, row.ci_high) for row, label, value in own if value]
+        picture.publish(folder and folder / "figures", verdicts, sizes)
 
     def compared_with(self, folder: Path) -> tuple[bool, bool]:
         """Whether these findings hold one that the folder does not, and whether it holds one that these do not."""
         ours, stored = _gist(findings.table(self.rows)), _gist(store.read_run(folder).findings)
         return bool(ours - stored), bool(stored - ours)
 
-    def _keep(self, rows: Iterable[Finding]) -> None:
-        self._sources = {row: self._sources[row] for row in rows}
+    def _drop(self, outdated: Callable[[_Entry], bool]) -> None:
+        self._entries = {key: entry for key, entry in self._entries.items() if not outdated(entry)}
 
 
 def _gist(table: pd.DataFrame) -> set[tuple[str, ...]]:
     numbers = table[["measured", "ci_low", "ci_high"]].astype(float).to_numpy()
-    return {
-        (claim, verdict, str(three)) for claim, verdict, three in zip(table.claim, table.verdict, numbers, strict=True)
-    }
+    return set(zip(table.claim, table.verdict, map(str, numbers), strict=True))

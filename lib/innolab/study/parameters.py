@@ -1,22 +1,25 @@
 """A notebook's parameters: checked, converted, and filled in from the profile."""
 
 import ast
+import json
 import math
-import os
 import re
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from innolab import progress
 from innolab.errors import LabError, did_you_mean
+from innolab.study import cells
 
 
 @dataclass(frozen=True)
 class Parameter:
-    """A parameter's value under each profile, which applies when the notebook leaves it at None.
+    """A parameter's value under each profile, which applies while the notebook leaves it at `quick` or at None.
 
     The type of `quick` is the parameter's type. With `raw`, any value passes, and text is read as YAML.
     One that is not `recorded` only steers the analysis, so a replay may change it.
@@ -44,6 +47,7 @@ COMMON = {
     "scheduler": Parameter("", recorded=False),
     "figure": Parameter("", recorded=False),
 }
+_TRUE, _FALSE = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
 _SECRET = re.compile(
     r"://[^/\s]*:.*@|://\S*:\S*@|[?&](password|passwd|pwd)="
     r"|^\s*[\w.%+/-]*:(?!//).*@[\w.:\[\]-]*([/?(].*)?$",  # an address with no scheme
@@ -51,34 +55,54 @@ _SECRET = re.compile(
 )
 
 
+def of_the_notebook(namespace: Mapping[str, Any], declared: Collection[str]) -> dict[str, Parameter]:
+    """The undeclared variables of the parameters cell: the first, above the study's, that only assigns plain values."""
+    known: dict[str, ast.expr] = {}
+    opened = False
+    for cell in cells.history(namespace):
+        values = {} if cell.startswith("# Parameters\n") else cells.plain_values(cell)
+        if known.keys() & values.keys() or not (known or opened):
+            known |= values  # a later one is the same cell, edited
+        opened = opened or "Study(" in cell
+    found = {}
+    for name in (name for name in known if name not in declared):
+        with suppress(ValueError, TypeError):  # a manifest could not hold it
+            if (value := ast.literal_eval(known[name])) == json.loads(json.dumps(value)):
+                kinds = set(map(type, value)) if isinstance(value, list) else {type(value)}
+                plain = len(kinds) == 1 and kinds <= {bool, int, float, str}
+                found[name] = Parameter(value, minimum=-math.inf, raw=not plain)
+    return found
+
+
 def resolve(declared: Mapping[str, Parameter], namespace: Mapping[str, Any]) -> dict[str, Any]:
     refuse_passwords({name: namespace.get(name) for name in declared})
-    # papermill puts its values in a cell of their own, and only warns of a name that the notebook does not have.
-    for cell in namespace.get("In", []):
-        if cell.startswith("# Parameters\n"):
-            refuse_unknown(assigned_names(cell), [name for name in declared if name in namespace])
+    passed = cells.injected(namespace)
+    refuse_unknown(passed, [name for name in declared if name in namespace])  # of which papermill only warns
     profile = _convert("profile", namespace.get("profile") or "quick", COMMON["profile"])
     values = {}
     for name, parameter in declared.items():
-        if (given := namespace.get(name)) is None:
-            values[name] = parameter.default(profile)
-        else:
-            values[name] = _convert(name, given, parameter)
+        given = namespace.get(name)
+        left_alone = given is None or (name not in passed and repr(given) in _spellings(parameter.quick))
+        values[name] = parameter.default(profile) if left_alone else _convert(name, given, parameter)
     return values
 
 
-def assigned_names(source: str) -> list[str]:
-    assignments = [node for node in ast.parse(source).body if isinstance(node, ast.Assign)]
-    return [target.id for node in assignments for target in node.targets if isinstance(target, ast.Name)]
+def announce(declared: Mapping[str, Parameter], namespace: Mapping[str, Any], values: Mapping[str, Any]) -> None:
+    """Say where the profile's values take the place of those that the parameters cell shows."""
+    shown = [name for name in declared if repr(namespace.get(name)) in _spellings(declared[name].quick)]
+    if replaced := [f"{name} = {values[name]}" for name in shown if values[name] != declared[name].quick]:
+        progress.note(f"The {values['profile']} profile sets {', '.join(replaced)}.")
 
 
-def files_named(value: Any) -> list[Path]:
-    """The files that a parameter's value names."""
-    if isinstance(value, dict | list):
-        items = value if isinstance(value, list) else [*value, *value.values()]
-        return [file for item in items for file in files_named(item)]
-    names = [os.path.expanduser(part) for part in str(value).split(",")] if isinstance(value, str | Path) else []
-    return [Path(name) for name in names if os.path.isfile(name) and os.access(name, os.R_OK)]
+def as_stored(declared: Mapping[str, Parameter], values: dict[str, Any], stored: Mapping[str, Any]) -> dict[str, Any]:
+    asked = [name for name in stored if name in declared and values[name] != declared[name].default(values["profile"])]
+    if ignored := [name for name in asked if values[name] != stored[name]]:
+        progress.note(f"A replay keeps the stored run's parameters, so these are ignored: {', '.join(ignored)}.")
+    return {**values, **stored}
+
+
+def _spellings(value: Any) -> set[str]:
+    return {repr(value), repr(value).removesuffix(".0")}
 
 
 def load_yaml(text: str) -> Any:
@@ -139,19 +163,9 @@ def _convert(name: str, value: Any, parameter: Parameter) -> Any:
 def _scalar(name: str, value: Any, kind: type, parameter: Parameter) -> Any:
     text = str(value).strip()
     if kind is bool:
-        truths = {
-            "true": True,
-            "yes": True,
-            "on": True,
-            "1": True,
-            "false": False,
-            "no": False,
-            "off": False,
-            "0": False,
-        }
-        if text.lower() not in truths:
+        if text.lower() not in _TRUE + _FALSE:
             raise LabError(f"{name} must be true or false, not {value!r}.")
-        return truths[text.lower()]
+        return text.lower() in _TRUE
     if kind is str:
         if not isinstance(value, str | Path | int | float):
             raise LabError(f"{name} must be one piece of text, not {value!r}.")
@@ -160,8 +174,8 @@ def _scalar(name: str, value: Any, kind: type, parameter: Parameter) -> Any:
         result = float(text) if re.fullmatch(r"[-+]?\d+(\.\d*)?([eE][-+]?\d+)?|\.\d+", text) else math.nan
         enough = result > 0 if parameter.minimum is None else result >= parameter.minimum
         if not enough or result > 2**53 or (kind is int and result % 1):
-            bound = "above zero" if parameter.minimum is None else f"of at least {parameter.minimum}"
-            raise LabError(f"{name} takes {'whole ' * (kind is int)}numbers {bound}, not {value!r}.")
+            bound = {None: " above zero", -math.inf: ""}.get(parameter.minimum, f" of at least {parameter.minimum}")
+            raise LabError(f"{name} takes {'whole ' * (kind is int)}numbers{bound}, not {value!r}.")
         result = kind(result)
     if parameter.choices and result not in parameter.choices:
         raise LabError(f"{name} must be one of {', '.join(map(str, parameter.choices))}, not {value!r}.")

@@ -1,7 +1,5 @@
 """Notice that a notebook's parameters have changed under a study, and name the cell to run again."""
 
-import ast
-import builtins
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -9,9 +7,10 @@ from typing import Any
 
 from innolab import progress
 from innolab.errors import LabError
+from innolab.store import files
+from innolab.study import cells
 from innolab.study import parameters as params
-
-_INPUTS = (".sql", ".cnf", ".conf", ".ini")  # a parameter may also name a file that the notebook writes
+from innolab.study.cells import names_set
 
 
 class Watch:
@@ -32,8 +31,8 @@ class Watch:
         """Raises if a change has not reached this study. Returns whether one of the files `read_afresh` has changed."""
         since = self._history()[self._opened :]
         self._set_up_until = self._set_up_until or len(self._history()) - 1
-        files = self._stamps()
-        edited = [key for key in files if files[key] != self._files.get(key, files[key])]
+        stamps = self._stamps()
+        edited = [key for key in stamps if stamps[key] != self._files.get(key, stamps[key])]
         what = [f"{file.name}, which {name} names," for name, file in edited if file not in read_afresh]
         again = f"Run cell [{self._opened - 1}], which calls lab.Study, and the cells below it again."
         tagged = [names for cell in self._history()[: self._opened] if (names := self._parameters_in(cell))]
@@ -47,57 +46,39 @@ class Watch:
         if what and self._opened:
             raise LabError(f"{what[0]} has changed since the study was opened. {again}")
         for cell, name in self._stale:
-            if not any(_names_set(cell) & _names_set(later) for later in since):
+            if not any(names_set(cell) & names_set(later) for later in since):
                 raise LabError(
                     f"The cell that begins `{cell.strip().splitlines()[0][:60]}` last ran before {name} changed. "
                     "Run it and the cells below it again."
                 )
-        self._files = files
+        self._files = stamps
         return any(file in read_afresh for _, file in edited)
 
     def _history(self) -> list[str]:
-        return self._namespace.get("In", [])
+        return cells.history(self._namespace)
 
-    def _stamps(self) -> dict[tuple[str, Path], tuple[int, int]]:
-        named = [(name, file) for name, value in self._values.items() for file in params.files_named(value)]
-        return {
-            (name, file): (file.stat().st_size, file.stat().st_mtime_ns)
-            for name, file in named
-            if file.suffix in _INPUTS
-        }
+    def _stamps(self) -> dict[tuple[str, Path], str]:
+        inputs = {name: value for name, value in self._values.items() if self._declared[name].recorded}
+        return {(name, file): files.digest(file) for name, value in inputs.items() for file in files.named_in(value)}
 
-    def _changed(self, values: Mapping[str, Any], files: Mapping[tuple[str, Path], tuple[int, int]]) -> set[str]:
-        edited = {name for (name, file), stamp in self._files.items() if files.get((name, file)) != stamp}
+    def _changed(self, values: Mapping[str, Any], stamps: Mapping[tuple[str, Path], str]) -> set[str]:
+        edited = {name for (name, file), stamp in self._files.items() if stamps.get((name, file)) != stamp}
         return edited | {name for name in self._values if self._values[name] != values.get(name)}
 
     def _readers_of(self, names: Collection[str]) -> list[tuple[str, str]]:
         """The cells between this study's opening and its first measurement that made variables from the parameters."""
         since = self._history()[self._opened :]
-        owed = [(cell, name) for cell, name in self._stale if not any(_names_set(cell) & _names_set(c) for c in since)]
-        cells = filter(_names_set, self._history()[self._opened : self._set_up_until or self._opened])
-        return owed + [(cell, name) for cell in cells for name in names if re.search(rf"\.{name}\b", cell)]
+        owed = [(cell, name) for cell, name in self._stale if not any(names_set(cell) & names_set(c) for c in since)]
+        set_up = filter(names_set, self._history()[self._opened : self._set_up_until or self._opened])
+        return owed + [(cell, name) for cell in set_up for name in names if _reads(cell, name)]
 
     def _parameters_in(self, cell: str) -> set[str]:
-        """The parameters that a cell sets, if it does nothing but assign values that need no other variable."""
-        body = _parsed(cell).body
-        read = {node.id for part in body for node in ast.walk(part) if isinstance(node, ast.Name)} - _names_set(cell)
-        if not body or read - set(dir(builtins)) or not all(isinstance(part, ast.Assign) for part in body):
-            return set()
-        return set(params.assigned_names(cell)) & set(self._declared)
+        return cells.plain_values(cell).keys() & self._declared.keys()
 
     def _differing(self, names: Collection[str]) -> list[str]:
         given = {name: self._namespace.get(name) for name in names}
         return [name for name in sorted(names) if repr(given[name]) != repr(self._given.get(name))]
 
 
-def _parsed(cell: str) -> ast.Module:
-    try:
-        return ast.parse(cell)
-    except SyntaxError:
-        return ast.Module([], [])
-
-
-def _names_set(cell: str) -> set[str]:
-    statements = [node for node in _parsed(cell).body if not isinstance(node, ast.FunctionDef | ast.ClassDef)]
-    names = [node for statement in statements for node in ast.walk(statement) if isinstance(node, ast.Name)]
-    return {node.id for node in names if isinstance(node.ctx, ast.Store)}
+def _reads(cell: str, parameter: str) -> bool:
+    return parameter in cells.names_read(cell) or bool(re.search(rf"\.{parameter}\b", cell))

@@ -1,34 +1,40 @@
 """A notebook's handle on its run: parameters in, tables, figures and findings out."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from innolab import kernel, paths, progress
-from innolab.analysis import articles, findings, style
+from innolab.analysis import articles, comparisons, findings, pictures, plots, style
 from innolab.analysis.intervals import Estimate
-from innolab.analysis.pictures import Picture, Size
-from innolab.errors import LabError
+from innolab.errors import LabError, listed
 from innolab.measuring import repeats as by_need
-from innolab.planning import summary
+from innolab.planning.design import Design
 from innolab.results import folder as store
+from innolab.results import schema, sources
 from innolab.results.run import Run
-from innolab.results.schema import COLUMNS
 from innolab.servers import emulated_disk
+from innolab.store import files, folders
 from innolab.study import parameters as params
 from innolab.study import staleness, surroundings
+from innolab.study.basis import Basis
 from innolab.study.conclusions import Conclusions
+from innolab.study.replayed import Replayed
+
+if TYPE_CHECKING:
+    from innolab.study.measured import Measured
 
 
 class Study:
     """Checks the parameters found in `namespace`, and opens the run folder: a new one, an unfinished one, or a replay.
 
-    Each keyword declares one of the notebook's own parameters. With `reopen`, a finished run can be added to.
-    With `measures=False` the notebook only analyses other runs, and has no run of its own to replay.
+    A keyword gives one of the notebook's parameters its limits, or its values under the other profiles. With `reopen`,
+    a finished run can be added to. With `measures=False` the notebook only analyses other runs, and has none to replay.
     """
 
     _watch: staleness.Watch
@@ -36,7 +42,7 @@ class Study:
     def __init__(
         self,
         name: str,
-        namespace: Mapping[str, Any],
+        namespace: dict[str, Any],
         /,
         *,
         reopen: bool = False,
@@ -44,58 +50,48 @@ class Study:
         **declared: params.Parameter,
     ) -> None:
         kernel.stop_quietly()
-        declared = params.COMMON | declared
+        plain = params.of_the_notebook(namespace, params.COMMON | declared)
+        declared = params.COMMON | declared | plain
         values, around = params.resolve(declared, namespace), surroundings.of(namespace)
         if values["figure"]:
             articles.figure(values["figure"])
+        self._conclusions, self._shortfalls, self._apart = Conclusions(), dict[Estimate, str](), around.output
+        self._measured: Measured | None = None
+        self._replayed: Replayed | None = None
+        self._stored = paths.locate(values["run_dir"]) if values["run_dir"] else paths.reference(name)
+        if not measures:
+            if values["run_dir"] and values["mode"] == "run":
+                self._apart = folders.for_an_analysis(self._stored.absolute())
+        elif values["mode"] == "replay":
+            self._replayed = Replayed(name, self._stored, values["figure"])
+            values = params.as_stored(declared, values, self._replayed.manifest["parameters"])
+        else:
+            from innolab.study import measured  # which needs Linux
+
+            params.announce(declared, namespace, values)
+            self._measured = measured.Measured(name, values, declared, reopen, around)
+            values["engines"] = list(self._measured.engines)
+        namespace.update({key: values[key] for key in plain})  # the cells read these as plain variables
         before = [one for key, one in namespace.items() if isinstance(one, Study) and not key.startswith("_")]
         self._watch = staleness.Watch(namespace, declared, before[-1]._watch if before else None)  # noqa: SLF001
-        self._name, self._conclusions = name, Conclusions()
-        self._shortfalls: dict[Estimate, str] = {}
-        self._disks: set[str] = set()
-        self._pictures: dict[str, Picture] = {}
-        self._articles_values: dict[tuple[str, str], tuple[str, float | None]] = {}
-        self._measurer = None
-        self._stored = paths.locate(values["run_dir"]) if values["run_dir"] else paths.reference(name)
-        self._apart = around.output
-        if not measures:
-            self._manifest: dict[str, Any] = {"parameters": {}, "hosts": {}, "experiments": {}}
-            if values["run_dir"] and values["mode"] == "run":
-                self._apart = _for_an_analysis(self._stored.absolute())
-        elif values["mode"] == "replay":
-            self._manifest = self._stored_manifest()
-            stored = self._manifest["parameters"]
-            asked = [key for key in stored if key in declared and namespace.get(key) not in (None, declared[key].quick)]
-            if ignored := [key for key in asked if values[key] != stored[key]]:
-                progress.note(
-                    f"A replay keeps the stored run's parameters, so these are ignored: {', '.join(ignored)}."
-                )
-            values |= stored
-            when = summary.moment(self._manifest["started"])
-            print(f"Replaying the run that began {when}, from {paths.portable(self._stored)}")
-        else:
-            from innolab.study.measurer import Measurer  # replay needs none of this, nor Linux
-
-            self._measurer = Measurer(name, values, declared, reopen, around)
-            values["engines"] = list(self._measurer.engines)
-            self._manifest = self._measurer.journal.manifest
+        self._basis = Basis(namespace, self.run if measures else Run({"trials": schema.empty("trials")}, {}))
         self.parameters = SimpleNamespace(**values)
         style.apply()
 
     @property
     def host(self) -> Mapping[str, Any]:
         """Facts about the machine that the run was measured on."""
-        return next(iter(self._manifest["hosts"].values()), {})
+        return next(iter(self._basis.run.manifest.get("hosts", {}).values()), {})
 
     @property
     def engines(self) -> Mapping[str, str]:
         """The name or path behind each label in `parameters.engines`. It is empty in a replay."""
-        return self._measurer.engines if self._measurer else {}
+        return opened.engines if (opened := self._measured or self._replayed) else {}
 
     @property
     def run(self) -> Run:
         """Everything that the run holds so far."""
-        return store.read_run(self._folder)
+        return store.read_run(self._measured.folder if self._measured else self._stored).traced()
 
     def measure(
         self,
@@ -103,12 +99,12 @@ class Study:
         arms: Sequence[Mapping[str, Any]],
         /,
         *,
-        repeats: int = 3,
+        repeats: int | None = None,
         slice_s: float | None = None,
         group_by: Sequence[str] = (),
         block_by: Sequence[str] = (),
         tolerant: bool = False,
-        paired: bool = False,
+        paired: bool | None = None,
         estimate: by_need.Estimator | None = None,
         precision: float | None = None,
         family: str = "",
@@ -116,29 +112,25 @@ class Study:
     ) -> Run:
         """Run an experiment and return its tables. In a replay, or if nothing has changed, return the stored ones.
 
-        Arms that agree on the factors in `group_by` are up together: in slices of `slice_s` or, with `paired`, in
-        whichever way is valid for them. Otherwise each runs alone and unbroken. Repeats are added until
-        `estimate(trials)` is within ±`precision`. See runbooks/adding-a-study.md for the other options.
+        The arms are paired where that is valid, and without `repeats` they are repeated until their ratios are within
+        ±3%. See runbooks/adding-a-study.md for the options.
         """
-        goal, superseded = by_need.goal(estimate, precision), list[str]()
-        workload_edited = self._watch.check(read_afresh=params.files_named(options.get("workload")))
-        if self._measurer:
-            if workload_edited:
-                self._measurer.follow_files()
-            design = {"repeats": repeats, "slice_s": slice_s, "tolerant": tolerant, "paired": paired}
-            groups = {"group_by": tuple(group_by), "block_by": tuple(block_by)}
-            try:
-                self._measurer.measure(name, arms, options, design | groups, family, goal, superseded)
-            finally:
-                self._withdraw(superseded)
-        elif name in self._manifest["experiments"]:
-            print(summary.describe(name, self._manifest["experiments"][name]))
+        careful = self.parameters.profile != "smoke"
+        goal = by_need.goal(estimate, precision, arms if repeats is None else ())
+        repeats = (3 if careful else 1) if repeats is None else repeats
+        splits = listed(group_by), listed(block_by)
+        design = Design(repeats, slice_s, *splits, tolerant, self.parameters.seed, careful, paired)
+        workload_edited = self._watch.check(read_afresh=files.named_in(options.get("workload")))
+        if self._replayed:
+            self._replayed.measure(name, arms, options, design)
         else:
-            raise self._not_stored(f"experiment {name!r}")
-        run = self.run.experiment(name)
-        self._conclusions.read(name)
-        self._disks.update(self._manifest["experiments"][name].get("emulated_disks", []))
-        self._shortfalls |= goal.shortfalls(run.trials) if goal and self.parameters.profile != "smoke" else {}
+            with self._measuring(f"The experiment {name}") as measured:
+                if workload_edited:
+                    measured.follow_files()
+                measured.measure(name, arms, options, design, family, goal if careful else None)
+        run = self._basis.run.experiment(name)
+        self._basis.handed_out |= sources.of(run.trials)
+        self._shortfalls |= goal.shortfalls(run.trials) if goal and careful else {}
         return run
 
     def record(self, name: str, observe: Callable[[], pd.DataFrame]) -> pd.DataFrame:
@@ -146,15 +138,41 @@ class Study:
 
         In a replay, or if neither the function nor a value that it reads has changed, read that table.
         """
-        if name in COLUMNS or not re.fullmatch(r"\w+", name):
-            raise LabError(f"{name!r} cannot name a table. Use letters and digits, and none of {', '.join(COLUMNS)}.")
+        if name in schema.COLUMNS or not re.fullmatch(r"\w+", name):
+            taken = ", ".join(schema.COLUMNS)
+            raise LabError(f"{name!r} cannot name a table. Use letters and digits, and none of {taken}.")
         self._watch.check()
-        if not self._measurer and not (self._folder / f"{name}.csv").exists():
-            raise self._not_stored(f"table {name}.csv")
-        if self._measurer and self._measurer.record(name, observe):
-            self._withdraw([f"{name}.csv"])
-        self._conclusions.read(f"{name}.csv")
-        return self.run.table(name)
+        if self._replayed:
+            self._replayed.record(name, observe)
+        else:
+            with self._measuring(f"The table {name}") as measured:
+                measured.record(name, observe)
+        table = self._basis.run.table(name)
+        self._basis.handed_out |= sources.of(table)
+        return table
+
+    def compare(self, trials: pd.DataFrame, column: str, factor: str) -> pd.DataFrame:
+        """Draw each level of `factor` against its first, store the figure and the findings, and return the ratios."""
+        own = [source.name for source in sources.of(trials) or self._basis.of(trials)]
+        self._basis.of(trials)
+        if not comparisons.has_columns(trials, column, factor) or trials[factor].nunique() < 2:
+            raise LabError(f"These trials do not have {column} at two levels of {factor}, so nothing can be compared.")
+        factors = dict.fromkeys(name for plan in self._plans(own) for name in plan["factors"])
+        others = [name for name in factors if name != factor and name in trials and trials[name].nunique() > 1]
+        in_order = trials.sort_values("arm_id") if "arm_id" in trials else trials
+        first, *levels = in_order[factor].dropna().unique().tolist()
+        table = comparisons.ratios(in_order, column, factor, first, by=others)
+        plots.plot_comparison(in_order, table, column, factor, first, others)
+        self.figure(re.sub(r"[^\w.-]+", "_", "-".join([*sorted(own), column, factor])), table)
+        for level in levels:
+            estimate = comparisons.ratio(trials, column, {factor: level}, {factor: first})
+            rows = table[table[factor] == level]
+            note = f"It is the mean over the levels of {' and '.join(others)}." * bool(others)
+            note += " The levels differ from each other: see the figure." * bool(rows.ci_low.max() > rows.ci_high.min())
+            claim = f"{column} with {factor} = {level}, divided by that with {first} ({', '.join(sorted(own))})"
+            said = self.claim(claim, estimate, margin=0.03, words=("higher", "lower"), note=note).iloc[0]
+            print(f"{said['answer'].capitalize()}: {claim}, is {said['here [95%]']}. {said['why']}")
+        return table
 
     def claim(
         self,
@@ -178,24 +196,15 @@ class Study:
         than the article's shows its cause.
         For a question of one's own, `words` such as ("faster", "slower") are shown in place of the verdict.
         """
-        self._watch.check()
         note = f"{note} {self._shortfalls.get(estimate, '') if estimate and not untestable else ''}".strip()
         label, article = (article, articles.effect(figure_id, article)) if isinstance(article, str) else ("", article)
         asked = findings.Claim(claim, figure_id, expect, null, margin, untestable, note, article, mechanism, words)
         finding = findings.judge(asked, estimate, smoke=self.parameters.profile == "smoke")
-        self._conclusions.add(finding)
-        self._store_findings()
-        self._articles_values[figure_id, claim] = label, article
-        if figure_id in self._pictures:
-            self._publish(figure_id)
-        return findings.for_display([finding])
+        return self._conclude(finding, estimate, (label, article))
 
     def observe(self, claim: str, holds: bool, why: str = "") -> pd.DataFrame:
         """Store a finding that needs no interval, because the server says yes or no."""
-        self._watch.check()
-        self._conclusions.add(finding := findings.observed(claim, bool(holds), why))
-        self._store_findings()
-        return findings.for_display([finding])
+        return self._conclude(findings.observed(claim, bool(holds), why), holds, ("", None))
 
     def figure(self, name: str, data: pd.DataFrame, note: str = "") -> None:
         """Caption the current figure, save it under `name` and show it. `data` holds the plotted numbers.
@@ -203,86 +212,87 @@ class Study:
         An article's figure also cites the article, and carries the verdicts on it, including those that follow.
         """
         self._watch.check()
+        basis = self._basis.of(data)
         hardware = f"Measured on {self.host['cpus']} CPUs ({self.host['cpu_model']})." if self.host else ""
         smoke = "Smoke profile: not a result." if self.parameters.profile == "smoke" else ""
-        named = self._disks
-        if named and "disk" in data:  # the figure's own rows say which of the study's disks it shows
+        plans = self._plans([source.name for source in sources.of(data) or basis])
+        named = {disk for plan in plans for disk in plan.get("emulated_disks", [])}
+        if named and "disk" in data:  # the figure's own rows say which of those disks it shows
             named = {disk.in_words() for disk in map(emulated_disk.parse, data["disk"].dropna().unique()) if disk}
         disks = f"The disk is emulated: {'; or '.join(sorted(named))}." if named else ""
         remarks = [" ".join(filter(None, (hardware, disks, smoke, note)))]
         if stated := articles.figures().get(name):
             remarks.append(f"After {articles.citation(name)}, which states: {stated['article_states']}.")
-        self._pictures[name] = Picture(name, remarks, data if name == self.parameters.figure else None)
-        self._publish(name)
+        self._conclusions.add(pictures.Picture(name, remarks, data if name == self.parameters.figure else None), basis)
+        self._conclusions.publish(name, self._output)
+
+    def answer(self, text: str, figure: str = "") -> None:
+        """Show the sentence with which the report opens, and name the figure that goes below it."""
+        self._watch.check()
+        self._basis.of(text)
+        if figure and figure not in self._conclusions.pictures:
+            raise LabError(f"There is no figure {figure!r} yet. Store it with study.figure first.")
+        kernel.show(text, {pictures.ANSWER: figure})
+        progress.send(note=text)
 
     def save(self, name: str, text: str | pd.DataFrame) -> None:
         """Keep a text file, or a table as CSV, beside the findings."""
+        self._basis.of(text)
         if self._output:
             self._output.mkdir(parents=True, exist_ok=True)
             if isinstance(text, pd.DataFrame):
-                return store.write_table(self._output, name.removesuffix(".csv"), text)
-            with store.replacing(self._output / name) as scratch:
-                scratch.write_text(text, encoding="utf-8")
+                store.write_table(self._output, name.removesuffix(".csv"), text)
+            else:
+                store.write_text(self._output / name, text)
+            self._basis.run = self.run if self._measured else self._basis.run
 
     def finish(self) -> pd.DataFrame:
         """Mark the run as finished, unless failed trials are still to be measured again, and return the findings."""
         self._watch.check()
-        if self._measurer:
-            self._measurer.finish()
+        if self._measured:
+            self._measured.finish()
         return findings.for_display(self._conclusions.rows)
 
     @property
-    def _folder(self) -> Path:
-        return self._measurer.journal.folder if self._measurer else self._stored
-
-    @property
     def _output(self) -> Path | None:
-        return self._measurer.journal.folder if self._measurer else self._apart
+        return self._measured.folder if self._measured else self._apart
 
-    def _publish(self, name: str) -> None:
-        own = [row for row in self._conclusions.rows if row.figure_id == name]
-        stated = [(row, *self._articles_values[name, row.claim]) for row in own]
-        verdicts = [findings.in_a_sentence(row, value) for row, _, value in stated]
-        sizes = [Size(label, value, row.measured, row.ci_low, row.ci_high) for row, label, value in stated if value]
-        self._pictures[name].publish(self._output and self._output / "figures", verdicts, sizes)
+    def _plans(self, names: Sequence[str]) -> list[Mapping[str, Any]]:
+        return [plan for name, plan in self._basis.run.manifest.get("experiments", {}).items() if name in names]
 
-    def _withdraw(self, sources: Sequence[str]) -> None:
-        if count := self._conclusions.withdraw(sources):
-            progress.note(f"  Findings that rested on them are withdrawn: {count}. Run the cells below to judge anew.")
-        if sources:
-            self._store_findings()
+    @contextmanager
+    def _measuring(self, what: str) -> Iterator["Measured"]:
+        """However it ends, what rested on the data that it replaced or added to is withdrawn."""
+        if not self._measured:
+            raise LabError("This study was opened with measures=False, so it has no run to measure into.")
+        self._basis.cut_short, changes = what, self._measured.journal.changes
+        try:
+            yield self._measured
+            self._basis.cut_short = ""
+        finally:
+            self._basis.run = self.run
+            if self._measured.journal.changes > changes:
+                if count := self._conclusions.withdraw(self._basis.holds):
+                    progress.note(f"  Findings on the earlier data are withdrawn: {count}. Run the cells below again.")
+                self._store_findings()
+                for file in self._measured.folder.glob("figures/*"):
+                    if file.stem not in self._conclusions.pictures:
+                        file.unlink()
+
+    def _conclude(self, finding: findings.Finding, value: object, stated: tuple[str, float | None]) -> pd.DataFrame:
+        self._watch.check()
+        self._conclusions.add(finding, self._basis.of(value), stated)
+        self._store_findings()
+        self._conclusions.publish(finding.figure_id, self._output)
+        return findings.for_display([finding])
 
     def _store_findings(self) -> None:
-        if self._measurer and self._manifest["concluded"]:
-            adds, lacks = self._conclusions.compared_with(self._folder)
+        if self._measured and self._measured.manifest["concluded"]:
+            adds, lacks = self._conclusions.compared_with(self._measured.folder)
             if not adds:
                 return
             if lacks:
-                self._measurer.journal.protect()
+                self._measured.journal.protect()
         if self._output:
             self._output.mkdir(parents=True, exist_ok=True)
             store.write_table(self._output, "findings", findings.table(self._conclusions.rows))
-
-    def _stored_manifest(self) -> dict[str, Any]:
-        manifest = store.read_manifest(self._folder)
-        if manifest.get("study") != self._name:
-            raise LabError(f"{self._folder} is not a run of {self._name}. To analyse any run, use compare_runs.")
-        return manifest
-
-    def _not_stored(self, what: str) -> LabError:
-        return LabError(
-            f"The run in {paths.shown(self._folder)} has no {what}, so this notebook cannot replay it. "
-            "Use mode=run, or open its tables with compare_runs or innolab.read_run."
-        )
-
-
-def _for_an_analysis(folder: Path) -> Path:
-    if (folder / "manifest.json").exists():
-        raise LabError(f"{folder} holds a run, whose findings are never overwritten. Choose a new run_dir.")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise LabError(f"Cannot use {folder} as the run folder: {error.strerror}. Choose another.") from None
-    progress.note(f"This analysis is stored in {paths.portable(folder)}")
-    progress.send(folder=str(folder))
-    return folder

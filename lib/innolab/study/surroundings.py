@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from innolab.study import cells
+
 OUTPUT = "__innolab_output__"  # `innolab run` sets this variable in the kernel
 
 
@@ -17,5 +19,4 @@ class Surroundings:
 def of(namespace: Mapping[str, Any]) -> Surroundings:
     output = Path(namespace[OUTPUT]) if OUTPUT in namespace else None
     # A kernel that papermill starts from within JupyterLab inherits the session's name.
-    injected = any(cell.startswith("# Parameters\n") for cell in namespace.get("In", []))
-    return Surroundings(output, "__session__" in namespace and not output and not injected)
+    return Surroundings(output, "__session__" in namespace and not output and not cells.injected(namespace))

@@ -53,7 +53,7 @@ class Tuning:
             raise LabError("The objectives p99 and stalls need a rate, as in -p rate 2000, and throughput takes none.")
         self.column, self.unit, measure = _OBJECTIVES[self.objective]
         self._measure = measure.format(**self.load)
-        self._options = {**self.load, "sample": True, **(self.baseline.options if self.baseline else {})}
+        self._options = {**self.load, "sample": True, **(self.baseline.options if self.baseline else {"data": None})}
         self._scale: float = self.load["seconds"] if self.objective == "stalls" else 1
         self._even = 0 if self.objective == "stalls" else 1  # the gain of a change that does nothing
 

@@ -5,12 +5,16 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
+import pandas as pd
+
 from innolab import progress
 from innolab.analysis import fairness
 from innolab.errors import LabError
-from innolab.measuring import released, repeats
-from innolab.measuring.executors import Executor, Finished, is_disturbed
+from innolab.measuring import repeats
+from innolab.measuring.hosts import Finished, Hosts, is_disturbed
 from innolab.planning import plan, summary
+from innolab.planning.design import Design, changed, identity
+from innolab.planning.setup import Trial
 from innolab.results import schema
 from innolab.results.folder import read_run
 from innolab.results.run import Run
@@ -22,17 +26,16 @@ _PILOT_S = 2
 @dataclass
 class Experiment:
     name: str
-    trials: Sequence[plan.Trial]
+    trials: Sequence[Trial]
     factors: list[str]
-    design: plan.Design
+    design: Design
     family: dict[str, str]  # the name of a set of experiments that are compared, and a digest of what they share
     journal: Journal
-    executor: Executor
-    superseded: list[str]  # gains the names of the experiments that this one replaces
+    hosts: Hosts
 
     def run(self, goal: repeats.Goal | None, minutes: float) -> None:
         self._entry: dict[str, Any] = {
-            "asked": plan.identity(self.trials, self.design),
+            "asked": identity(self.trials, self.design),
             "first_repeats": self.design.repeats,
         }
         self._outdated = self._find_outdated()
@@ -65,15 +68,10 @@ class Experiment:
             for name, other in self._plans().items()
             if any(other.get("family", {}).get(key, ours) != ours for key, ours in self.family.items())
         }
-        if not (stored := self._plans().get(self.name)):
-            return outdated
-        was, asked = stored.get("asked"), self._entry["asked"]
-        if was is None and not released.could_be(self._run(), self.name, self.trials, self.design):
-            outdated[self.name] = "its plan"
-        elif was is not None and was != asked:
-            outdated[self.name] = ", ".join(part for part in sorted(was | asked) if was.get(part) != asked.get(part))
-        if self.family and self.name in outdated and not stored.get("family"):  # an earlier release had no families
-            outdated |= {name: outdated[self.name] for name in self._plans() if name.split()[0] == self.name.split()[0]}
+        if (stored := self._plans().get(self.name)) and (
+            parts := changed(stored.get("asked", {}), self._entry["asked"])
+        ):
+            outdated[self.name] = ", ".join(parts)
         return outdated
 
     def _waits_for_the_real_disk(self) -> bool:
@@ -82,16 +80,16 @@ class Experiment:
         for trial in self.trials:
             load = replace(trial.setup.load, seconds=min(trial.setup.load.seconds, _PILOT_S), probes=())
             brief.append(replace(trial, setup=replace(trial.setup, load=load)))
-        made = self.executor.call(plan.make, self.name, brief, replace(self.design, repeats=1))
+        made = self.hosts.call(plan.make, self.name, brief, replace(self.design, repeats=1))
         groups = [g for block in made.blocks for g in block if sum(not t.setup.server.disk for t in g.trials) > 1]
         if made.refusal or not (made.summary["side_by_side"] and groups and self.design.careful):
             return False
         with progress.task(f"{self.name}: a short pilot, to see whether the arms can share the disk"):
-            pilot = list(self.executor.run([tuple(groups)], self.journal.manifest["started"], lambda: None))
+            pilot = list(self.hosts.run([tuple(groups)], self.journal.manifest["started"], lambda: None))
         return any(result.row.get("limit") == "disk" for finished in pilot for result in finished.results)
 
     def _measure(self, announce: bool) -> None:
-        made = self.executor.call(plan.make, self.name, self.trials, self.design)
+        made = self.hosts.call(plan.make, self.name, self.trials, self.design)
         self._entry |= {"factors": self.factors, "tolerant": self.design.tolerant, **made.summary}
         self._entry |= {"family": self.family, "shares_disk": self.design.shares_disk}
         done = self._done()
@@ -106,12 +104,13 @@ class Experiment:
         title = self.name if announce else f"{self.name}, adding repeats"
         with progress.Countdown(title, sum(len(g.trials) for g in groups), sum(g.seconds() for g in groups)) as clock:
             salt = self.journal.manifest["started"]
-            with closing(self.executor.run(list(filter(None, blocks)), salt, clock.show)) as stream:
+            with closing(self.hosts.run(list(filter(None, blocks)), salt, clock.show)) as stream:
                 for finished in stream:
                     if done:
-                        self.journal.protect()
+                        self.journal.change()
                     self._enter()
-                    self.journal.add(self.name, finished)
+                    host = self.journal.add_host(finished.host_key, finished.host_facts)
+                    self.journal.add(self.name, host, finished.results, finished.disturbed)
                     _remark_on(finished)
                     clock.advance(len(finished.results), finished.group.seconds())
 
@@ -135,7 +134,6 @@ class Experiment:
         """Only once there is something to store, so that an edit with a mistake in it supersedes nothing."""
         if self._outdated:
             count = self.journal.supersede(list(self._outdated))
-            self.superseded.extend(self._outdated)
             self._outdated = {}
             progress.note(f"  Earlier trials stay on disk, marked as superseded: {count}.")
         self._plans()[self.name] = self._entry
@@ -157,5 +155,5 @@ def _remark_on(finished: Finished) -> None:
     for result in finished.results if repeat == 1 else ():
         if (share := result.row.get("failed_pct", 0)) >= 0.1:
             progress.note(f"  In one arm, {share:.1f}% of the transactions failed ({result.row['failed_scripts']}).")
-        if why := fairness.shortfall(result.tables["trials"]):
+        if why := fairness.shortfall(pd.DataFrame([result.row])):
             progress.note(f"  In one arm, {why}.")

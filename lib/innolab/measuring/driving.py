@@ -14,7 +14,7 @@ from innolab.host import cpu, machine
 from innolab.load.drivers import DRIVERS
 from innolab.load.interface import Job, Slice
 from innolab.measuring import checks
-from innolab.measuring.recording import Recording, Stretch
+from innolab.measuring.tables import Readings, Stretch
 from innolab.planning import support
 from innolab.planning.setup import Setup
 from innolab.servers import counters
@@ -22,7 +22,7 @@ from innolab.servers.instance import Instance
 from innolab.workloads import catalog
 
 
-class Recorder:
+class DrivenArm:
     def __init__(
         self,
         setup: Setup,
@@ -48,13 +48,13 @@ class Recorder:
         job = self._make_job(seed, sliced, len(server_cpus), len(client_cpus))
         spent = checks.DRY_RUNS * (len(setup.scripts) + len(setup.beside_scripts)) * connections[1]
         self._job = job = replace(job, first_serial=spent + connections[0], serials_apart=connections[1])
-        self.recording = Recording(server_cpus, client_cpus, job.processes)
+        self.readings = Readings(server_cpus, client_cpus, job.processes)
         self._last_warmup: Slice | None = None
         self._next_sample = 0.0  # in seconds of this trial's own load
 
-        self.recording.examined = checks.scripts(job, (*setup.beside_scripts, *setup.scripts))
+        self.readings.examined = checks.scripts(job, (*setup.beside_scripts, *setup.scripts))
         self._driver = stack.enter_context(closing(DRIVERS[self.load.driver](job)))
-        self.recording.columns |= {"prepared": self._driver.prepared} | (
+        self.readings.columns |= {"prepared": self._driver.prepared} | (
             {"io": self._driver.io} if self._driver.io else {}
         )
         if server.pid and self._driver.pids:
@@ -86,7 +86,7 @@ class Recorder:
         self._seconds, self._phase = seconds, phase
         self._usage: list[np.ndarray] = []
         self._check_at = min(seconds, 2) / 2 if self._last_warmup is None else math.inf
-        if self.load.sample and not self.recording.clock:
+        if self.load.sample and not self.readings.clock:
             self._sample(0)
         if self._beside:
             self._beside.start(seconds, lambda: None)
@@ -95,37 +95,37 @@ class Recorder:
 
     def advance(self, timeout: float) -> bool:
         """Wait for up to `timeout`, do what has fallen due, and return whether the stretch is over."""
-        sample_at = self._next_sample - self.recording.clock if self.load.sample else math.inf
+        sample_at = self._next_sample - self.readings.clock if self.load.sample else math.inf
         elapsed = time.monotonic() - self._started
         done = self._driver.wait(min(sample_at - elapsed, self._check_at - elapsed, timeout))
         elapsed = time.monotonic() - self._started
         if self._check_at != math.inf and (done or elapsed >= self._check_at):
             self._check_at = math.inf
-            self.recording.columns |= checks.under_load(self.server, self._placements[0], self._job, self._driver.pids)
+            self.readings.columns |= checks.under_load(self.server, self._placements[0], self._job, self._driver.pids)
         if done:
             self._finish(done)
         elif elapsed > self._seconds + processes.patience():
             raise TrialFailed(FROZEN)
         elif elapsed >= sample_at:
-            self._sample(self.recording.clock + elapsed)
+            self._sample(self.readings.clock + elapsed)
         self._pulse()
         return done is not None
 
     def discard(self) -> None:
         """Keep the last stretch in the intervals, and count it nowhere else."""
-        self.recording.stretches[-1] = replace(self.recording.stretches[-1], phase="disturbed")
+        self.readings.stretches[-1] = replace(self.readings.stretches[-1], phase="disturbed")
 
     def _finish(self, done: Slice) -> None:
         beside = self._beside.wait(processes.patience()) if self._beside else Slice()
         if not beside:
             raise TrialFailed(FROZEN)
         usage = self._usage[1] - self._usage[0]
-        self.recording.stretches.append(Stretch(self._phase, self._seconds, done, beside, usage))
-        self.recording.clock += done.seconds
+        self.readings.stretches.append(Stretch(self._phase, self._seconds, done, beside, usage))
+        self.readings.clock += done.seconds
         if self._phase == "warmup":
             self._last_warmup = done
-        if self.load.sample and self._next_sample <= self.recording.clock:
-            self._sample(self.recording.clock)
+        if self.load.sample and self._next_sample <= self.readings.clock:
+            self._sample(self.readings.clock)
 
     def _make_job(self, seed: int, sliced: bool, server_cpus: int, client_cpus: int) -> Job:
         setup, load = self.setup, self.load
@@ -160,5 +160,5 @@ class Recorder:
         )
 
     def _sample(self, at: float) -> None:
-        self.recording.metrics += [(round(at, 3), name, value) for name, value in counters.sample(self.server).items()]
+        self.readings.metrics += [(round(at, 3), name, value) for name, value in counters.sample(self.server).items()]
         self._next_sample = math.floor(at) + 1

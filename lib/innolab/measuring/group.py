@@ -3,44 +3,30 @@
 import os
 import random
 import shlex
-import shutil
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import accumulate, islice
 from subprocess import DEVNULL
 from typing import Any
-
-import pandas as pd
 
 from innolab import paths, processes
 from innolab.errors import LabError, TrialFailed
 from innolab.host import cpu, topology
 from innolab.load import binding
-from innolab.measuring import checks, pairing, recording
-from innolab.measuring.recorder import Recorder
-from innolab.planning.plan import Group, Trial, connections
-from innolab.planning.setup import Setup
-from innolab.results import schema
+from innolab.measuring import checks, pairing, rows, tables
+from innolab.measuring.driving import DrivenArm
+from innolab.planning.plan import Group, connections
+from innolab.planning.setup import Setup, Trial
 from innolab.servers import engines, snapshots
 from innolab.servers.instance import Instance, WontStart
 from innolab.servers.public import Server
 from innolab.servers.sandbox import Sandbox
+from innolab.store.journal import Measurement
 
 
-@dataclass(frozen=True)
-class Result:
-    trial: Trial
-    tables: dict[str, pd.DataFrame]  # "trials" has its one row
-    server: Mapping[str, Any] | None  # facts for the manifest
-
-    @property
-    def row(self) -> dict[Any, Any]:
-        return self.tables["trials"].to_dict("records")[0]
-
-
-def run_group(group: Group, pulse: Callable[[], None]) -> list[Result]:
+def run_group(group: Group, pulse: Callable[[], None]) -> list[Measurement]:
     """If one trial breaks down, all of its group fail, since they are no longer paired."""
     group = replace(group, trials=tuple(_built(trial, group.repeat) for trial in group.trials))
     started = time.monotonic()
@@ -51,20 +37,18 @@ def run_group(group: Group, pulse: Callable[[], None]) -> list[Result]:
                 results = _measure(group, servers, stack, pulse)
             except TrialFailed as error:
                 last_words = (server.last_words() for server in servers)
-                reason = next(filter(None, last_words), str(error))
-                full = shutil.disk_usage(paths.cache()).free < 2**24
-                raise TrialFailed(reason + ("; the cache's disk is full" if full else "")) from None
+                raise TrialFailed(next(filter(None, last_words), str(error))) from None
     except (TrialFailed, WontStart, binding.ScriptFails) as error:
-        if not isinstance(error, TrialFailed) and not group.tolerant:
+        if not isinstance(error, TrialFailed) and not group.design.tolerant:
             raise
-        results = [_failed(trial, error) for trial in group.trials]
+        results = [rows.failed(trial, group.repeat, error) for trial in group.trials]
     except OSError as error:
         raise LabError(
             f"The sandbox could not be set up: {error.strerror or error}. Finished trials are kept. Check the room "
             f"in {paths.shown(paths.cache())} and the limit on open files, then run the same command again."
         ) from None
     for result in results:
-        result.tables["trials"]["wall_s"] = round((time.monotonic() - started) / len(results), 2)
+        result.row["wall_s"] = round((time.monotonic() - started) / len(results), 2)
     return results
 
 
@@ -118,7 +102,7 @@ def _second_server(trial: Trial, group: Group, stack: ExitStack) -> Sandbox:
     return server
 
 
-def _measure(group: Group, servers: list[Instance], stack: ExitStack, pulse: Callable[[], None]) -> list[Result]:
+def _measure(group: Group, servers: list[Instance], stack: ExitStack, pulse: Callable[[], None]) -> list[Measurement]:
     server_of: dict[int, Instance] = {}
     setups: dict[int, Setup] = {}
     places: dict[int, tuple[int, int]] = {}
@@ -129,11 +113,11 @@ def _measure(group: Group, servers: list[Instance], stack: ExitStack, pulse: Cal
         *earlier, total = accumulate((trial.setup.load.connections for trial in trials), initial=0)
         places |= {trial.arm_id: (before, total) for trial, before in zip(trials, earlier, strict=True)}
     second = {t.arm_id: _second_server(t, group, stack) for t in group.trials if t.setup.load.beside_apart}
-    if group.careful and not group.slice_s and not all(trial.setup.server.disk for trial in group.trials):
+    if group.design.careful and not group.slice_s and not all(trial.setup.server.disk for trial in group.trials):
         os.sync()  # so that neither the restored copy nor the trial before is written out during this one
     share = topology.shares(len(group.trials))[0] if group.side_by_side else ()
     arms = [
-        Recorder(
+        DrivenArm(
             setups[trial.arm_id],
             server_of[trial.arm_id],
             stack,
@@ -154,20 +138,20 @@ def _measure(group: Group, servers: list[Instance], stack: ExitStack, pulse: Cal
         next(probe)
     neighbours = cpu.Neighbours()
     if group.slice_s:
-        pairing.take_turns(arms, group.slice_s, order, group.careful)
+        pairing.take_turns(arms, group.slice_s, order, group.design.careful)
     elif group.side_by_side:
         pairing.side_by_side(arms, arms[0].load.seconds, "measure", order)
     else:
         arms[0].run(arms[0].load.seconds, "measure")
     taken = neighbours.shares()
-    extras: dict[Recorder, dict[str, pd.DataFrame]] = {arm: {} for arm in arms}
+    probed: dict[DrivenArm, dict[str, Any]] = {arm: {"trials": {}} for arm in arms}
     for arm, probe in probes:
         try:
             next(probe)
         except StopIteration as end:
-            extras[arm] |= end.value or {}
-            arm.recording.columns.update(extras[arm].pop("trials", {}))
-    return [_result(trial, arm, taken, extras[arm], group) for trial, arm in zip(group.trials, arms, strict=True)]
+            found = dict(end.value or {})
+            probed[arm] |= found | {"trials": {**probed[arm]["trials"], **found.get("trials", {})}}
+    return [_result(trial, arm, taken, probed[arm], group) for trial, arm in zip(group.trials, arms, strict=True)]
 
 
 def _bound(trials: list[Trial], server: Instance) -> dict[int, Setup]:
@@ -183,7 +167,7 @@ def _bound(trials: list[Trial], server: Instance) -> dict[int, Setup]:
     }
 
 
-def _warm_up(arms: list[Recorder], group: Group, order: random.Random) -> None:
+def _warm_up(arms: list[DrivenArm], group: Group, order: random.Random) -> None:
     if group.side_by_side:
         return pairing.side_by_side(arms, max(arms[0].load.warmup_s, 0.05), "warmup", order)
     for arm in arms:
@@ -193,27 +177,23 @@ def _warm_up(arms: list[Recorder], group: Group, order: random.Random) -> None:
 
 
 def _result(
-    trial: Trial, arm: Recorder, taken: Mapping[str, float], extras: dict[str, pd.DataFrame], group: Group
-) -> Result:
-    server, columns = arm.server, arm.recording.columns
-    if clash := [name for name in columns if name in trial.arm and name not in schema.OPTIONS]:
-        raise LabError(f"A probe's column {clash[0]} would overwrite the factor of that name. Rename one of them.")
+    trial: Trial, arm: DrivenArm, taken: Mapping[str, float], probed: dict[str, Any], group: Group
+) -> Measurement:
+    server, seen = arm.server, arm.readings.columns
     if trial.setup.server.hold:
-        columns["open_transactions"] = checks.held(server, trial.setup.server.hold)
+        seen["open_transactions"] = checks.held(server, trial.setup.server.hold)
     if server.disk:
         server.disk.confirm(server.control)
-    columns |= {"status": "ok", "version": server.engine.name, "series": server.engine.series, **taken}
-    columns |= arm.load.read_back(server.variables) if arm.load.read_back else {}
+    seen |= {"status": "ok", "version": server.engine.name, "series": server.engine.series, **taken}
+    seen |= arm.load.read_back(server.variables) if arm.load.read_back else {}
     try:
-        return Result(trial, recording.tables(arm.recording, trial.setup) | extras, server.facts())
+        figures, others = tables.of(arm.readings, trial.setup)
     except TrialFailed as error:  # it ran to its end and completed nothing, which did the other arms no harm
-        if not group.tolerant:
+        if not group.design.tolerant:
             raise
-        return _failed(trial, error)
-
-
-def _failed(trial: Trial, error: Exception) -> Result:
-    return Result(trial, {"trials": pd.DataFrame([{"status": "failed", "reason": " ".join(str(error).split())}])}, None)
+        return rows.failed(trial, group.repeat, error)
+    row = rows.row(trial, group.repeat, figures, probed.pop("trials"))
+    return Measurement(row, others | probed, server.facts())
 
 
 def _prepare(server: Instance, setup: Setup, group: Group, stack: ExitStack) -> None:

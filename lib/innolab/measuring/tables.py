@@ -27,7 +27,7 @@ class Stretch:
 
 
 @dataclass
-class Recording:
+class Readings:
     server_cpus: set[int]
     client_cpus: set[int]
     client_processes: int
@@ -38,24 +38,25 @@ class Recording:
     examined: dict[str, float] = field(default_factory=dict)  # rows, for one run of each script
 
 
-def tables(recording: Recording, setup: Setup) -> dict[str, pd.DataFrame]:
+def of(readings: Readings, setup: Setup) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
+    """The trial's own figures, and its rows in the other tables."""
     load, total, beside = setup.load, Slice(), Slice()
-    measured = [stretch for stretch in recording.stretches if stretch.phase == "measure"]
+    measured = [stretch for stretch in readings.stretches if stretch.phase == "measure"]
     for stretch in measured:
         total.add(stretch.load)
         beside.add(stretch.beside)
     if not total.transactions:
         raise TrialFailed(f"no transaction completed (errors by code: {dict(total.errors) or 'none'})")
     histogram = pd.DataFrame(sorted(total.latency.items()), columns=["upper_ms", "count"])
-    intervals = pd.DataFrame(_spans(recording, 1), columns=_INTERVAL)
+    intervals = pd.DataFrame(_spans(readings, 1), columns=_INTERVAL)
     counted = intervals["phase"] == "measure"
     if counted.sum() == len(measured) and all(stretch.asked_s >= 0.5 for stretch in measured):  # a row for each slice
         intervals.loc[counted, "p95_ms"] = [_p95(stretch.load) for stretch in measured]
-    steps = pd.DataFrame(_spans(recording, 0.1) if load.sample else [], columns=_INTERVAL)
+    steps = pd.DataFrame(_spans(readings, 0.1) if load.sample else [], columns=_INTERVAL)
     steps = steps.loc[steps["phase"] == "measure", ["t_s", "duration_s", "tps"]]
     totals = {f"errors_{code}": n for code, n in total.errors.items()}
     totals |= {f"transactions_{name}": n for name, n in total.scripts.items() if len(setup.scripts) > 1}
-    metrics = recording.metrics + [(round(recording.clock, 3), name, n) for name, n in totals.items()]
+    metrics = readings.metrics + [(round(readings.clock, 3), name, n) for name, n in totals.items()]
     row = {
         "duration_s": total.seconds,
         "queries": total.queries,
@@ -67,16 +68,15 @@ def tables(recording: Recording, setup: Setup) -> dict[str, pd.DataFrame]:
         **{f"p{q}_ms": min(latency.percentile(histogram, q), total.max_ms) for q in (50, 95, 99)},
         "max_ms": total.max_ms,
         "mean_ms": total.total_ms / total.transactions,
-        **_cpu_columns(recording, np.sum([stretch.usage for stretch in measured], axis=0), total, setup),
+        **_cpu_columns(readings, np.sum([stretch.usage for stretch in measured], axis=0), total, setup),
         **({"rate": load.rate, "backlog": total.backlog} if load.rate else {}),
         **catalog.own_measures(total.scripts, total.seconds),
         **({"beside_tps": beside.transactions / beside.seconds} if load.beside else {}),
         **(stalls.summary(intervals, steps, load.rate) if load.sample else {}),
-        **recording.columns,
+        **readings.columns,
     }
-    return {
-        "trials": pd.DataFrame([_rounded(row)]),
-        "scripts": pd.DataFrame(_rounded(_of_script(script.name, total, recording)) for script in setup.scripts),
+    return _rounded(row), {
+        "scripts": pd.DataFrame(_rounded(_of_script(script.name, total, readings)) for script in setup.scripts),
         "intervals": intervals,
         "steps": steps,
         "metrics": pd.DataFrame(metrics, columns=["t_s", "metric", "value"]),
@@ -92,7 +92,7 @@ def _rounded(row: dict[str, Any]) -> dict[str, Any]:
     return {name: float(f"{value:.6g}") if isinstance(value, float) else value for name, value in row.items()}
 
 
-def _of_script(name: str, total: Slice, recording: Recording) -> dict[str, Any]:
+def _of_script(name: str, total: Slice, readings: Readings) -> dict[str, Any]:
     """sysbench has only the whole mix's latency and errors, which are a script's own if no other one ran."""
     row = {"script": name, "transactions": total.scripts[name], "failed": total.failed[name]}
     spent_ms: float
@@ -109,13 +109,13 @@ def _of_script(name: str, total: Slice, recording: Recording) -> dict[str, Any]:
     row |= {
         f"p{q}_ms": min(latency.percentile(histogram, q), total.max_ms) if buckets else np.nan for q in (50, 95, 99)
     }
-    return row | {"rows_examined": recording.examined.get(name, np.nan)}
+    return row | {"rows_examined": readings.examined.get(name, np.nan)}
 
 
-def _spans(recording: Recording, step_s: float) -> Iterator[tuple[float, float, str, float, float]]:
+def _spans(readings: Readings, step_s: float) -> Iterator[tuple[float, float, str, float, float]]:
     """The load in steps of that length, or in the driver's own where they are longer."""
     clock = 0.0
-    for phase, done in ((stretch.phase, stretch.load) for stretch in recording.stretches):
+    for phase, done in ((stretch.phase, stretch.load) for stretch in readings.stretches):
         size = max(1, round(step_s / done.tick_s))
         whole = np.reshape(done.ticks[: len(done.ticks) // size * size], (-1, size, 2)).sum(axis=1)
         spans = [np.array([size * done.tick_s, *counts]) for counts in whole]
@@ -145,7 +145,7 @@ def _work_not_done(total: Slice, asked_s: float) -> dict[str, Any]:
     }
 
 
-def _cpu_columns(recording: Recording, usage: np.ndarray, total: Slice, setup: Setup) -> dict[str, Any]:
+def _cpu_columns(readings: Readings, usage: np.ndarray, total: Slice, setup: Setup) -> dict[str, Any]:
     columns: dict[str, Any] = {}
     for side, (spent, user, kernel) in (("client", usage[:3]), ("server", usage[3:6])):
         per_query = columns[f"{side}_cpu_us"] = float(spent / total.queries * 1e6)
@@ -156,12 +156,12 @@ def _cpu_columns(recording: Recording, usage: np.ndarray, total: Slice, setup: S
         client_busy=client,
         server_busy=server,
         disk_busy=disk_busy,
-        client_cpus=recording.client_cpus,
-        server_cpus=recording.server_cpus,
-        client_most=load.threads if load.driver == "sysbench" else recording.client_processes,
+        client_cpus=readings.client_cpus,
+        server_cpus=readings.server_cpus,
+        client_most=load.threads if load.driver == "sysbench" else readings.client_processes,
         threads=load.threads,
         kept_rate=bool(load.rate and started >= 0.98 * load.rate * total.seconds),
         pauses=setup.pauses(),
-        taken_pct=sum(recording.columns.get(name, 0) for name in ("steal_pct", "other_cpu_pct")),
+        taken_pct=sum(readings.columns.get(name, 0) for name in ("steal_pct", "other_cpu_pct")),
     )
     return columns

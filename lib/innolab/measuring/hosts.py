@@ -9,9 +9,10 @@ from typing import Any, Protocol, TypeVar
 
 from innolab import locks
 from innolab.host import machine
-from innolab.measuring.execute import Result, run_group
+from innolab.measuring.group import run_group
 from innolab.measuring.limits import DISTURBED_PCT
 from innolab.planning.plan import Block, Group
+from innolab.store.journal import Measurement
 
 T = TypeVar("T")
 _FURTHER_ATTEMPTS = 2
@@ -20,13 +21,13 @@ _FURTHER_ATTEMPTS = 2
 @dataclass(frozen=True)
 class Finished:
     group: Group
-    results: list[Result]
-    disturbed: list[Result]  # earlier attempts at the same group
+    results: list[Measurement]
+    disturbed: list[Measurement]  # earlier attempts at the same group
     host_key: str
     host_facts: dict[str, Any]
 
 
-class Executor(Protocol):
+class Hosts(Protocol):
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         """Call a function on a host that measures, with that host otherwise idle."""
 
@@ -35,7 +36,7 @@ class Executor(Protocol):
     def close(self) -> None: ...
 
 
-class Local:
+class ThisMachine:
     def __init__(self) -> None:
         self._quiet = True  # false while measuring again has been no help
 
@@ -49,9 +50,9 @@ class Local:
                 for group in block:
                     yield Finished(group, *self._undisturbed(group, pulse), host_key(salt), machine.facts())
 
-    def _undisturbed(self, group: Group, pulse: Callable[[], None]) -> tuple[list[Result], list[Result]]:
+    def _undisturbed(self, group: Group, pulse: Callable[[], None]) -> tuple[list[Measurement], list[Measurement]]:
         """The last attempt counts, and the ones before it are kept. No result is looked at, only the neighbours."""
-        earlier: list[Result] = []
+        earlier: list[Measurement] = []
         results = run_group(group, pulse)
         for _ in range(_FURTHER_ATTEMPTS * self._quiet):
             if is_disturbed(group, results):
@@ -63,11 +64,11 @@ class Local:
         pass
 
 
-def is_disturbed(group: Group, results: Sequence[Result]) -> bool:
+def is_disturbed(group: Group, results: Sequence[Measurement]) -> bool:
     """An existing server may be one of the neighbours, and a very short load gives too coarse a reading."""
     rows = [result.row for result in results]
     readable = sum(row.get("duration_s", 0) for row in rows) >= 0.5 and not group.trials[0].setup.server.existing
-    return group.careful and readable and rows[0]["steal_pct"] + rows[0]["other_cpu_pct"] > DISTURBED_PCT
+    return group.design.careful and readable and rows[0]["steal_pct"] + rows[0]["other_cpu_pct"] > DISTURBED_PCT
 
 
 def host_key(salt: str) -> str:

@@ -1,0 +1,124 @@
+"""A run that a notebook is measuring: its folder, and the hosts that measure for it."""
+
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from innolab import locks, paths, progress
+from innolab.errors import LabError
+
+if sys.platform != "linux":
+    raise LabError("Measuring needs Linux. Here, set mode to replay to work with the reference run.")
+
+from innolab.host import machine
+from innolab.measuring.experiment import Experiment
+from innolab.measuring.hosts import Hosts, ThisMachine, host_key
+from innolab.measuring.repeats import Goal
+from innolab.planning import setup, summary
+from innolab.planning.arms import factors_of
+from innolab.planning.design import Design
+from innolab.servers import engines
+from innolab.store import description, folders, request
+from innolab.store.journal import Journal, owed
+from innolab.study.parameters import Parameter
+from innolab.study.surroundings import Surroundings
+
+
+class Measured:
+    def __init__(
+        self,
+        study: str,
+        values: Mapping[str, Any],
+        declared: Mapping[str, Parameter],
+        reopen: bool,
+        around: Surroundings,
+    ) -> None:
+        self._values, self._reopen, self._unattended = dict(values), reopen, around.output is not None
+        self.engines: dict[str, str] = {}
+        for spec in values["engines"]:
+            label = self._label(spec)
+            taken = label != spec and label in {*self.engines, *values["engines"]}
+            self.engines[f"{label} ({len(self.engines) + 1})" if taken else label] = spec
+        self._hosts: Hosts | None = None
+        remote = self._connected().call if values["scheduler"] else None
+        facts = remote(machine.facts) if remote else machine.facts()
+        recorded = {name: value for name, value in values.items() if declared[name].recorded}
+        left_alone = [name for name in recorded if recorded[name] == declared[name].default(values["profile"])]
+        self._request = request.Request(study, recorded, left_alone, values["figure"], facts)
+        wish = folders.Wish(values["run_dir"], reopen, around.by_hand, values["minutes"])
+        shown = request.anonymous(recorded | {"engines": list(self.engines)})
+        self.journal = Journal(*folders.claim(self._request, wish, shown), in_place=reopen)
+        self.manifest = self.journal.manifest
+        salt = self.manifest["started"]
+        self.journal.add_host(remote(host_key, salt) if remote else host_key(salt), facts)
+        self.journal.save()
+        progress.send(folder=str(self.folder))
+        # An unattended run keeps the machine to its end, so that two runs do not take turns between experiments.
+        self._machine = locks.claim_machine() if self._unattended and not remote else None
+
+    @property
+    def folder(self) -> Path:
+        return self.journal.folder
+
+    def measure(
+        self,
+        name: str,
+        arms: Sequence[Mapping[str, Any]],
+        options: Mapping[str, Any],
+        design: Design,
+        family: str,
+        goal: Goal | None,
+    ) -> None:
+        trials = setup.trials(arms, options, self.engines, self._label)
+        scripts = {"workload": trials[0].setup.scripts} if trials and not callable(options.get("workload")) else {}
+        shared = {family: description.digest({**options, **scripts})} if family else {}
+        factors = factors_of([trial.arm for trial in trials] or arms)
+        experiment = Experiment(name, trials, factors, design.settled(trials), shared, self.journal, self._connected())
+        experiment.run(goal, self._values["minutes"])
+
+    def record(self, name: str, observe: Callable[[], pd.DataFrame]) -> None:
+        asked = {"version": description.VERSION, "function": description.digest(observe)}
+        was = self.manifest.get("records", {}).get(name, {})
+        if (self.folder / f"{name}.csv").exists():
+            if was.get("asked") == asked:
+                return progress.note(f"{name}: read the stored table, recorded {summary.moment(was['measured'])}.")
+            progress.note(f"{name}: its function, or a value that it reads, has changed, so it is recorded again.")
+        with progress.task(f"{name}: recording"):
+            table = self._connected().call(observe)
+        if not isinstance(table, pd.DataFrame):
+            raise LabError(f"The function that records {name} must return a DataFrame, not {type(table).__name__}.")
+        self.journal.record(name, table, asked)
+
+    def follow_files(self) -> None:
+        """The run now stands for the files as they are, so that it is found again after a restart."""
+        self.journal.protect()
+        self.manifest["identity"] = self._request.identity(list(self.manifest["parameters"]))
+
+    def finish(self) -> None:
+        if count := owed(self.folder):
+            progress.note(f"{count} trials failed and are left out. Run this again to measure only those.")
+        elif self._reopen:
+            progress.note(f"To come back to this session, set run_dir to {paths.portable(self.folder)}")
+        self.journal.close(not count, minutes=self._values["minutes"], report_due=self._unattended)
+        if self._hosts:
+            self._hosts.close()
+        self._hosts = self._machine = None
+
+    def _label(self, spec: str) -> str:
+        """A binary given by path goes by its version, which keeps the path out of the results."""
+        if engines.is_name(spec):
+            return spec
+        only_there = self._values["scheduler"] and os.path.isabs(spec) and not os.path.exists(spec)
+        return Path(spec).parent.parent.name if only_there else engines.resolve(spec).name
+
+    def _connected(self) -> Hosts:
+        if not self._hosts and self._values["scheduler"]:
+            from innolab.measuring.cluster import Cluster  # Dask is an extra
+
+            self._hosts = Cluster(self._values["scheduler"])
+        self._hosts = self._hosts or ThisMachine()
+        return self._hosts

@@ -1,0 +1,76 @@
+"""A stored run that a notebook analyses again. It hands out only what the code in the cell would have measured."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from innolab import paths, progress
+from innolab.errors import LabError
+from innolab.planning import setup, summary
+from innolab.planning.design import Design, changed, identity
+from innolab.results.folder import read_manifest
+from innolab.servers.families import NAMED
+from innolab.store import description, request
+
+# What can be compared where the run was made from the user's own files or binaries, which a replay does not open.
+_PLAIN = ("threads", "seconds", "warmup_s", "rate", "think_ms", "transport", "prepared", "driver", "pin", "sample")
+
+
+class _Labels(dict[str, str]):
+    """It lists no engine, since none is started. A function that looks one up gets the name that it got in the run."""
+
+    def get(self, label: str, default: Any = None) -> Any:
+        return label
+
+
+class Replayed:
+    def __init__(self, study: str, folder: Path, figure: str) -> None:
+        self.folder, self.manifest, self.engines = folder, read_manifest(folder), _Labels()
+        if self.manifest.get("study") != study:
+            raise LabError(f"{folder} is not a run of {study}. To analyse any run, use compare_runs.")
+        self._values = self.manifest["parameters"]
+        self._one_figure = bool(figure)  # which may ask for only some of the stored arms
+        self._own_inputs = request.names_files(self._values) or not set(self._values["engines"]) <= set(NAMED)
+        self._same_python = self.manifest["versions"].get("python", "3.12") == description.PYTHON
+        print(f"Replaying the run that began {summary.moment(self.manifest['started'])}, from {paths.portable(folder)}")
+
+    def measure(self, name: str, arms: Sequence[Mapping[str, Any]], options: Mapping[str, Any], design: Design) -> None:
+        if not (stored := self.manifest["experiments"].get(name)):
+            raise self._lacks(f"experiment {name!r}")
+        if not self._one_figure and (edits := self._edits(stored, arms, options, design)):
+            raise self._lacks(f"experiment {name!r} as this cell asks for it (it differs in {', '.join(edits)})")
+        print(summary.describe(name, stored))
+
+    def record(self, name: str, observe: Callable[[], Any]) -> None:
+        if not (self.folder / f"{name}.csv").exists():
+            raise self._lacks(f"table {name}.csv")
+        was = self.manifest.get("records", {}).get(name, {}).get("asked", {})
+        if was.get("version") != description.VERSION or self._own_inputs or not description.is_whole(observe):
+            return
+        if not self._same_python:
+            progress.note(f"{name}: this is the stored table. Under another Python, an edit to its function is missed.")
+        elif was["function"] != description.digest(observe):
+            raise self._lacks(f"table {name}.csv from this function (it, or a value that it reads, has been edited)")
+
+    def _edits(
+        self, stored: Mapping[str, Any], arms: Sequence[Mapping[str, Any]], options: Mapping[str, Any], design: Design
+    ) -> list[str]:
+        if (was := stored.get("asked", {})).get("version") != description.VERSION:
+            return []
+        unopened = self._own_inputs or options.get("data", True) is None
+        if unopened:
+            arms = arms or [{}] * (stored["arms"] + len(stored["skipped"]))
+            arms = [{key: level for key, level in arm.items() if key not in ("workload", "data")} for arm in arms]
+            options = {key: value for key, value in options.items() if key in _PLAIN}
+        trials = setup.trials(arms, options, {label: label for label in self._values["engines"]}, str)
+        asked = identity(trials, design.settled(trials))
+        ignored = {"paired"} if design.paired is None else set()
+        ignored |= set() if self._same_python else {"probes"}
+        parts = [part for part in changed(was, asked) if part not in ignored and (part in _PLAIN or not unopened)]
+        return parts + ["repeats"] * (design.repeats > stored["repeats"])
+
+    def _lacks(self, what: str) -> LabError:
+        return LabError(
+            f"The run in {paths.shown(self.folder)} has no {what}, so this notebook cannot replay it. "
+            "Use mode=run, or open its tables with compare_runs or innolab.read_run."
+        )

@@ -1,0 +1,132 @@
+"""A finding, a figure and a replay are tied to the data that they came from."""
+
+import gzip
+from dataclasses import dataclass
+
+import matplotlib.pyplot as plt
+import pandas as pd
+import pytest
+
+import innolab as lab
+from helpers import BRIEF, execute_here
+from innolab.cli import notebooks
+from innolab.store import description
+
+
+def recorded(study, name, value):
+    return study.record(name, lambda: pd.DataFrame({"lost_pct": [value, value + 1, value + 2]}))
+
+
+def claims(study):
+    return study.run.findings.claim.tolist()
+
+
+def test_a_finding_and_a_figure_go_with_their_own_data_whatever_the_order_of_calls(study, tmp_path):
+    first, second = recorded(study, "first", 1), recorded(study, "second", 5)
+    for name, table in (("second", second), ("first", first)):
+        study.claim(f"of the {name}", lab.mean(table.query("lost_pct > 0").lost_pct), null=0)
+        plt.plot(table.lost_pct)
+        study.figure(name, table)
+    recorded(study, "first", 2)
+    assert claims(study) == ["of the second"]
+    assert [path.name for path in (tmp_path / "run/figures").iterdir()] == ["second.png"]
+    with pytest.raises(lab.LabError, match="earlier measurement of first.csv"):
+        study.claim("of the first", lab.mean(first.lost_pct), null=0)
+
+
+def test_another_runs_table_is_refused_unless_it_was_opened_as_such(study, tmp_path):
+    table = recorded(study, "losses", 1)
+    other = lab.Study("test", {"run_dir": tmp_path / "other"})
+    recorded(other, "losses", 7)
+    with pytest.raises(lab.LabError, match="not from this run"):
+        other.claim("something is lost", lab.mean(table.lost_pct), null=0)
+    other.claim("the first run lost some", lab.mean(lab.read_run(tmp_path / "run").table("losses").lost_pct), null=0)
+    assert claims(other) == ["the first run lost some"]
+
+
+def test_a_plain_value_rests_on_the_variables_that_its_cell_names(tmp_path):
+    namespace = {"run_dir": tmp_path, "In": [""]}
+    study = lab.Study("test", namespace)
+    namespace |= {"first": recorded(study, "first", 1), "second": recorded(study, "second", 5)}
+    for name in ("first", "second"):
+        namespace["In"].append(f"study.observe('{name}', {name}.lost_pct.min() > 0)")
+        study.observe(name, True)
+    recorded(study, "second", 6)
+    assert claims(study) == ["first"]
+    with pytest.raises(lab.LabError, match="The variable second comes from an earlier measurement"):
+        study.observe("second", True)
+
+
+def test_a_value_that_cannot_be_traced_rests_on_everything_and_waits_for_a_stopped_measurement(study):
+    recorded(study, "first", 1), recorded(study, "second", 5)
+    study.observe("it holds", True)
+    recorded(study, "first", 2)
+    assert claims(study) == []
+    with pytest.raises(ZeroDivisionError):
+        study.record("first", lambda: 1 / 0)
+    with pytest.raises(lab.LabError, match="first was not measured to its end"):
+        study.observe("it holds", True)
+
+
+@pytest.mark.slow
+def test_a_verdict_does_not_outlive_further_repeats(study):
+    options = BRIEF | {"engine": "mysql-5.5", "seconds": 0.1}
+    study.claim("it serves queries", lab.mean(study.measure("load", [{}], **options).trials.qps), null=0)
+    study.measure("load", [{}], **options)
+    assert claims(study) == ["it serves queries"]
+    study.measure("load", [{}], **options | {"repeats": 2})
+    assert claims(study) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "words"),
+    [
+        ("socket_vs_tcp", '"256M"', '"512M"', r"'sweep' as this cell asks for it \(it differs in settings\)"),
+        ("socket_vs_tcp", '"point_select"', '"update"', "differs in workload"),
+        ("socket_vs_tcp", "threads=p.threads", "threads=[2, 3]", "differs in arms"),
+        ("tuning_session", '"seconds": p.seconds', '"seconds": 9', "differs in seconds"),
+        ("01_pages_and_btrees", "keys = [10, 80,", "keys = [11, 80,", "splits.csv from this function"),
+    ],
+)
+def test_a_replay_refuses_an_edited_experiment(name, old, new, words):
+    notebook = notebooks.load(name)
+    for cell in notebook.cells:
+        cell.source = cell.source.replace(old, new)
+    with pytest.raises(lab.LabError, match=words):
+        execute_here(notebook, mode="replay")
+
+
+def test_a_replaced_file_is_noticed_whatever_it_is_called(tmp_path):
+    (dump := tmp_path / "dump.sql.gz").write_bytes(gzip.compress(b"SELECT 1;"))
+    study = lab.Study("test", {"run_dir": tmp_path / "run", "dump": str(dump), "In": [""]}, dump=lab.Parameter(""))
+    before = description.digest(str(dump))
+    dump.write_bytes(gzip.compress(b"SELECT 2;"))
+    assert description.digest(str(dump)) != before
+    with pytest.raises(lab.LabError, match="dump.sql.gz, which dump names, has changed"):
+        recorded(study, "losses", 1)
+
+
+def test_a_value_in_a_dataclass_with_slots_counts():
+    @dataclass(slots=True)
+    class Size:
+        rows: int
+
+    assert description.digest(Size(1)) == description.digest(Size(1)) != description.digest(Size(2))
+
+
+def test_a_verdict_does_not_hang_on_how_an_interval_was_rounded(study):
+    estimates = [lab.Estimate(1.100, 1.089, 1.112, 3), lab.Estimate(1.10, 1.09, 1.11, 3)]
+    assert [study.claim("faster", one).verdict.item() for one in estimates] == ["inconclusive"] * 2
+    assert study.claim("slow", lab.Estimate(1.10, 1.09, 1.11, 3, unit="ms")).verdict.item() == "reproduced"
+
+
+def test_an_estimate_is_shown_in_its_unit(study):
+    trials = pd.DataFrame(
+        {"repeat": [1, 1, 2, 2], "arm": [*"abab"], "lost_pct": [1, 3, 2, 4.5], "p99_ms": [1, 2, 3, 4]}
+    )
+    sides = {"arm": "b"}, {"arm": "a"}
+    assert lab.ratio(trials, "p99_ms", *sides).is_ratio and not lab.mean(trials.p99_ms).is_ratio
+    assert str(lab.mean(trials.p99_ms)).startswith("2.5 ms (")
+    assert str(lab.difference(trials, "lost_pct", *sides)).startswith("2.25 percentage points (")
+    assert study.claim("some is lost", lab.mean(trials.lost_pct[:3]), null=0)["here [95%]"].item().startswith("2% [")
+    assert study.run.findings.unit.item() == "%"
