@@ -9,9 +9,10 @@ import pytest
 import innolab as lab
 from helpers import BRIEF, SMALL, require
 from innolab import processes
-from innolab.builds import tracing
+from innolab.builds import branches
 from innolab.load import sysbench
 from innolab.programs import compiler
+from innolab.tracing import stepper
 
 LOOP = r"""
 #include <stdio.h>
@@ -32,7 +33,7 @@ def bolted(path):
 
 @pytest.mark.parametrize("kind", ["-pie", "-no-pie"])
 def test_a_trace_counts_each_call_exactly(tmp_path, kind):
-    require(tracing.missing())
+    require(stepper.missing())
     program = tmp_path / "loop"
     subprocess.run(
         [*compiler.command(), "-O0", "-fPIC", kind, "-xc", "-o", program, "-"], input=LOOP.encode(), check=True
@@ -41,10 +42,10 @@ def test_a_trace_counts_each_call_exactly(tmp_path, kind):
     running = processes.spawn([program], stdout=subprocess.PIPE)
     try:
         running.stdout.readline()
-        branches = [line.split() for line in tracing.trace(running.pid, 1)[program].splitlines() if line[0] == "B"]
+        taken = [line.split() for line in branches.trace(running.pid, 1)[program].splitlines() if line[0] == "B"]
     finally:
         processes.kill(running)
-    calls = {name: sum(int(count) for _, _, to, count, _ in branches if to == at) for at, name in symbols}
+    calls = {name: sum(int(count) for _, _, to, count, _ in taken if to == at) for at, name in symbols}
     assert calls["always"] > 30 and abs(calls["always"] - 3 * calls["every_third"]) <= 3 and calls["never"] == 0
 
 

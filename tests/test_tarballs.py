@@ -13,7 +13,6 @@ from innolab.servers import engines, install
 pytestmark = pytest.mark.slow
 
 
-
 @pytest.fixture(scope="module")
 def release(tmp_path_factory):
     archive = tmp_path_factory.mktemp("served") / "mysql-5.5.9-linux.tar.gz"

@@ -17,7 +17,6 @@ from .analysis.rates import rates as rates
 from .analysis.stalls import stalls as stalls
 from .analysis.style import palette as palette
 from .analysis.timeline import plot_flushing as plot_flushing
-from .analysis.usl import fit_usl as fit_usl
 from .builds.bolt import Bolt as Bolt
 from .database.dumps import sql_data as sql_data
 from .database.own_database import OwnDatabase as OwnDatabase
@@ -44,9 +43,12 @@ from .probes.waits import WAIT_SETTINGS as WAIT_SETTINGS
 from .probes.waits import mutex_waits as mutex_waits
 from .results.folder import read_run as read_run
 from .results.run import Run as Run
+from .scaling.usl import fit_usl as fit_usl
 from .servers.public import sandbox as sandbox
 from .study.parameters import Parameter as Parameter
 from .study.study import Study as Study
+from .tracing.sharing import shared_lines as shared_lines
+from .tracing.statement import trace as trace
 from .tuning.knobs import knobs as knobs
 from .tuning.session import Tuning as Tuning
 from .workloads.catalog import workload_text as workload_text

@@ -12,7 +12,7 @@ from random import Random
 from typing import Any
 
 from innolab import locks, paths, processes, progress
-from innolab.builds import rewriting, tracing
+from innolab.builds import branches, rewriting
 from innolab.errors import LabError
 from innolab.load import binding
 from innolab.load.drivers import DRIVERS
@@ -22,6 +22,7 @@ from innolab.programs import binaries
 from innolab.servers import snapshots
 from innolab.servers.connection import SqlError
 from innolab.servers.engines import Engine
+from innolab.tracing import stepper
 from innolab.workloads import catalog
 from innolab.workloads.datasets import Dataset, fingerprint
 
@@ -57,7 +58,7 @@ class Bolt:
     def missing(self) -> str | None:
         if self.profile == "none":
             return None
-        return rewriting.missing() or (tracing.missing() if self.profile == "trace" else perf.missing())
+        return rewriting.missing() or (stepper.missing() if self.profile == "trace" else perf.missing())
 
     def apply(self, engine: Engine, repeat: int = 1) -> Engine:
         def optimized(folder: Path) -> Engine:
@@ -125,13 +126,13 @@ class Bolt:
     def _optimize(self, program: Path, folder: Path, running: AbstractContextManager[int]) -> None:
         recorded, target = folder / "profile", folder / "bin" / program.name
         if self.profile == "samples":
-            branches = perf.can_record(*_BRANCH_RECORDS)
-            with running as pid, perf.recording(pid, recorded, _BRANCH_RECORDS if branches else _PLAIN_SAMPLES):
+            has_branches = perf.can_record(*_BRANCH_RECORDS)
+            with running as pid, perf.recording(pid, recorded, _BRANCH_RECORDS if has_branches else _PLAIN_SAMPLES):
                 time.sleep(self.seconds)
-            rewriting.rewrite(program, target, recorded, "branches" if branches else "samples")
+            rewriting.rewrite(program, target, recorded, "branches" if has_branches else "samples")
         else:
             with running as pid:
-                traces = tracing.trace(pid, self.seconds)
+                traces = branches.trace(pid, self.seconds)
             for file, trace in traces.items():
                 recorded.write_text(trace)
                 if file.samefile(program):

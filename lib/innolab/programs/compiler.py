@@ -12,6 +12,7 @@ _PROGRAMS = {
     "driver": ["driver.c", "program.c", "reply.c", "fetch.c", "io_epoll.c", "io_uring.c"],
     "microbench": ["microbench.c"],
     "disk": ["disk.c"],
+    "handover": ["handover.c"],
     "tracer": ["tracer.c"],
 }
 _LIBRARIES = {"disk"}

@@ -1,68 +1,105 @@
-/* Follows one thread of an x86-64 process instruction by instruction, and counts the branches that it takes. That is
- * the exact profile which BOLT's instrumentation would give, for binaries that cannot be instrumented.
+/* Follows one thread of an x86-64 process instruction by instruction. It knows nothing of what they mean.
  *
- * Usage: tracer THREAD SECONDS
- * Each line of output is a straight run of code and the branch that ended it: FIRST LAST TARGET RETURNED COUNT, where
- * RETURNED says that the run began with a return from a call. */
+ * Usage: tracer THREAD
+ * Each request on standard input is a number of steps. The answer is the number that were taken, and the thread's
+ * registers after each. It has fewer if the thread has to wait. All numbers have 64 bits. The first answer comes
+ * unasked and is empty, or holds minus errno if the thread may not be traced. At the end of the input the thread is
+ * let go. */
 #include <errno.h>
+#include <signal.h>
 #include <sys/ptrace.h>
+#include <sys/time.h>
 #include <sys/user.h>
 #include <sys/wait.h>
-#include <time.h>
 
 #include "common.h"
 
 #ifdef __x86_64__
-enum { SLOTS = 1 << 18, LONGEST_INSTRUCTION = 15, RET = 0xC3 };
+enum { MOST_STEPS = 4096, TICK_US = 2000, MOST_PENDING = 32 };
 
-static struct run {
-    uint64_t first, last, target, returned, count;
-} runs[SLOTS];
+static struct user_regs_struct steps[MOST_STEPS];
+static pid_t thread;
+static bool stopped;
+static long owed_signal; /* one that was meant for the thread, and that it gets when it next runs */
 
-static void count(struct run run) {
-    size_t slot = (run.first * 31 + run.target) * 0x9E3779B97F4A7C15 >> 46;
-    for (size_t tries = 0; tries < SLOTS; tries++, slot = (slot + 1) % SLOTS) {
-        if (!runs[slot].count) runs[slot] = run;
-        if (memcmp(runs + slot, &run, offsetof(struct run, count))) continue;
-        runs[slot].count++;
-        return;
-    }
+static void tick(int signal) { (void)signal; }
+
+static void set_timer(long us) { setitimer(ITIMER_REAL, &(struct itimerval){{0, us}, {0, us}}, NULL); }
+
+static void resume(int how) {
+    ptrace(how, thread, 0, owed_signal);
+    stopped = false, owed_signal = 0;
 }
 
-/* A step of a few bytes is most often just the next instruction, so only its opcode can tell. */
-static bool taken(uint64_t code, int64_t distance) {
-    if (distance < 0 || distance > LONGEST_INSTRUCTION) return true;
-    uint8_t opcode = (uint8_t)code, second = (uint8_t)(code >> 8);
-    if (opcode >> 4 == 7) return distance != 2;                      /* a short conditional jump */
-    if (opcode == 0x0F && second >> 4 == 8) return distance != 6;    /* a long one */
-    if (opcode == 0x3E) return second == 0xFF;                       /* through a table, with `notrack` */
-    return opcode == 0xEB || opcode == 0xE9 || (opcode == 0xFF && (second >> 3 & 7) == 4);
+/* Returns whether the thread has stopped after a step. The timer cuts the wait short. */
+static bool await_step(void) {
+    int status;
+    if (waitpid(thread, &status, __WALL) < 0) {
+        if (errno == EINTR) return false;
+        exit(1);
+    }
+    if (!WIFSTOPPED(status)) exit(1);
+    stopped = true;
+    if (status >> 16 == PTRACE_EVENT_STOP) return false;
+    owed_signal = WSTOPSIG(status) == SIGTRAP ? 0 : WSTOPSIG(status);
+    return !owed_signal;
+}
+
+static int64_t take_steps(int64_t wanted) {
+    int64_t taken = 0, at_last_tick = -1;
+    set_timer(TICK_US);
+    while (taken < wanted && taken < MOST_STEPS) {
+        if (stopped) resume(PTRACE_SINGLESTEP);
+        if (await_step()) {
+            if (ptrace(PTRACE_GETREGS, thread, 0, steps + taken++)) exit(1);
+        } else if (!stopped) {
+            if (taken == at_last_tick) break;
+            at_last_tick = taken;
+        }
+    }
+    set_timer(0);
+    return taken;
+}
+
+static bool trap_is_pending(void) {
+    siginfo_t pending[MOST_PENDING];
+    struct __ptrace_peeksiginfo_args range = {.nr = MOST_PENDING};
+    for (long i = ptrace(PTRACE_PEEKSIGINFO, thread, &range, pending); i > 0; i--)
+        if (pending[i - 1].si_signo == SIGTRAP) return true;
+    return false;
+}
+
+/* A step that is cut short still raises its SIGTRAP, which would kill the process if it came after we had gone. */
+static void let_go(void) {
+    if (!stopped) ptrace(PTRACE_INTERRUPT, thread, 0, 0);
+    for (;;) {
+        while (!stopped) await_step();
+        if (!trap_is_pending()) break;
+        resume(PTRACE_CONT);
+    }
+    resume(PTRACE_DETACH);
+}
+
+static void answer(int64_t count) {
+    fwrite(&count, sizeof count, 1, stdout);
+    if (count > 0) fwrite(steps, sizeof *steps, (size_t)count, stdout);
+    fflush(stdout);
 }
 
 int main(int argc, char **argv) {
-    if (argc != 3) die("usage: tracer THREAD SECONDS");
-    pid_t thread = atoi(argv[1]);
-    if (ptrace(PTRACE_SEIZE, thread, 0, 0) || ptrace(PTRACE_INTERRUPT, thread, 0, 0)) die("%s", strerror(errno));
-    struct run run = {0};
-    int status;
-    for (time_t end = time(NULL) + atoi(argv[2]); waitpid(thread, &status, __WALL) > 0 && WIFSTOPPED(status);) {
-        long signal = WSTOPSIG(status) == SIGTRAP ? 0 : WSTOPSIG(status);
-        if (time(NULL) > end) {
-            ptrace(PTRACE_DETACH, thread, 0, signal);
-            break;
-        }
-        uint64_t at = (uint64_t)ptrace(PTRACE_PEEKUSER, thread, offsetof(struct user, regs.rip), 0);
-        uint64_t code = run.last ? (uint64_t)ptrace(PTRACE_PEEKTEXT, thread, run.last, 0) : 0;
-        if (taken(code, (int64_t)(at - run.last))) {
-            run.target = at;
-            if (run.first) count(run);
-            run = (struct run){.first = at, .returned = (uint8_t)code == RET};
-        }
-        run.last = at;
-        ptrace(PTRACE_SINGLESTEP, thread, 0, signal);
+    if (argc != 2) die("usage: tracer THREAD");
+    thread = atoi(argv[1]);
+    signal(SIGPIPE, SIG_IGN);
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = tick}, NULL);
+    /* If the tracer is killed, nobody can clear the thread's trap flag. Its process then ends without a core dump. */
+    if (ptrace(PTRACE_SEIZE, thread, 0, PTRACE_O_EXITKILL) || ptrace(PTRACE_INTERRUPT, thread, 0, 0)) {
+        answer(-errno);
+        return 1;
     }
-    for (struct run *r = runs; r < runs + SLOTS; r++)
-        if (r->count) printf("%" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 "\n", r->first, r->last, r->target, r->returned, r->count);
+    while (!stopped) await_step();
+    answer(0);
+    for (int64_t wanted; fread(&wanted, sizeof wanted, 1, stdin) == 1;) answer(take_steps(wanted));
+    let_go();
     return 0;
 }
 #else

@@ -1,0 +1,1 @@
+"""Models of how throughput grows with threads and cores."""

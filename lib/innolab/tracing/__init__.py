@@ -1,0 +1,1 @@
+"""Following a thread instruction by instruction, and what can be told from that."""

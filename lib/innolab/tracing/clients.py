@@ -1,0 +1,107 @@
+"""Connections to a sandbox, made ready to be traced."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+
+from innolab.errors import LabError
+from innolab.servers import snapshots
+from innolab.servers.connection import Connection, SqlError
+from innolab.servers.public import Server
+from innolab.servers.sandbox import Sandbox
+from innolab.tracing import stepper
+from innolab.tracing.following import Client, Followed, follow
+
+Sql = str | Sequence[str]
+_COMMENTS = r"(?:\s|\(|/\*.*?\*/|(?:--|#)[^\n]*)*"
+_READ = re.compile(rf"{_COMMENTS}SELECT\b(?!.*(?:\bINTO\b|:=|\bGET_LOCK\b))", re.IGNORECASE | re.DOTALL)
+_WRITE = re.compile(rf"{_COMMENTS}(?:INSERT|UPDATE|DELETE|REPLACE|WITH)\b", re.IGNORECASE | re.DOTALL)
+_CANNOT_ROLL_BACK = """
+    SELECT 1 FROM information_schema.tables JOIN information_schema.engines USING (engine)
+    WHERE transactions <> 'YES' AND table_schema NOT IN ('mysql', 'information_schema', 'performance_schema', 'sys')
+"""
+
+
+def statements(sql: Sql) -> list[str]:
+    listed = list(sql) if isinstance(sql, list | tuple) else [sql]
+    if not listed or not all(isinstance(one, str) and one.strip() for one in listed):
+        raise LabError(f"A trace needs a statement, or a list of statements, and not {sql!r}.")
+    return [str(one) for one in listed]
+
+
+@contextmanager
+def traced(server: Server, *scripts: list[str]) -> Iterator[list[Followed]]:
+    """Each script on a new connection of its own."""
+    sandbox = getattr(server, "_instance", None)
+    if not isinstance(sandbox, Sandbox):
+        raise LabError("Only a sandbox can be traced, since tracing makes a thread a thousand times slower.")
+    if problem := stepper.missing():
+        raise stepper.cannot_trace(problem)
+    if sandbox.variables.get("thread_handling") != "one-thread-per-connection":
+        raise LabError("A trace follows a connection's own thread, so it needs the default thread_handling.")
+    assert sandbox.pid
+    with ExitStack() as stack:
+        clients = []
+        for script in scripts:
+            connection, socket = _connect(sandbox, sandbox.pid)
+            stack.callback(connection.close)
+            stack.push(partial(_end_on_error, sandbox, connection.rows("SELECT CONNECTION_ID()")[0][0]))
+            with _tables_in_use(connection, script if len(scripts) > 1 else []):
+                _rehearse(connection, script, with_writes=not sandbox.control.rows(_CANNOT_ROLL_BACK))
+            clients.append(Client(socket, [partial(connection.send, sql) for sql in script]))
+        yield stack.enter_context(follow(sandbox.pid, clients))
+
+
+def _connect(sandbox: Sandbox, pid: int) -> tuple[Connection, int]:
+    """A connection, and the server's descriptor for it."""
+    for _ in range(10):
+        before = _sockets(pid)
+        connection = sandbox.connect()
+        if len(new := _sockets(pid) - before) == 1:
+            return connection, new.pop()[0]
+        connection.close()
+    raise LabError("Other clients keep connecting to this sandbox, so the traced connection cannot be told apart.")
+
+
+def _sockets(pid: int) -> set[tuple[int, str]]:
+    found = set()
+    for descriptor in os.listdir(f"/proc/{pid}/fd"):
+        with suppress(FileNotFoundError):
+            found.add((int(descriptor), os.readlink(f"/proc/{pid}/fd/{descriptor}")))
+    return {(descriptor, target) for descriptor, target in found if target.startswith("socket:")}
+
+
+@contextmanager
+def _tables_in_use(connection: Connection, script: list[str]) -> Iterator[None]:
+    """Has the server open a second copy of the script's tables, as two connections that run at once will need."""
+    opened = []
+    for table in snapshots.tables(connection) if script else []:
+        if re.search(rf"(?<!\w){re.escape(table[1:-1])}(?!\w)", " ".join(script)):
+            with suppress(SqlError):  # its engine has no HANDLER
+                connection.rows(f"HANDLER {table} OPEN")
+                opened.append(table)
+    yield
+    for table in opened:
+        connection.rows(f"HANDLER {table} CLOSE")
+
+
+def _rehearse(connection: Connection, script: list[str], with_writes: bool) -> None:
+    """A first statement also opens tables, reads pages and fills the connection's buffers, which is no usual cost."""
+    for _ in range(2):
+        connection.rows("BEGIN")
+        for sql in script:
+            if _READ.match(sql) or (with_writes and _WRITE.match(sql)):
+                with suppress(SqlError):  # it may need a statement that is not rehearsed; if not, the trace will say
+                    connection.send(sql)
+        connection.rows("ROLLBACK")
+    connection.rows("BEGIN")
+    connection.rows("COMMIT")
+
+
+def _end_on_error(sandbox: Sandbox, connection_id: int, error: type[BaseException] | None, *_: object) -> None:
+    """A statement whose trace was given up would otherwise run on."""
+    if error:
+        with suppress(LabError):
+            sandbox.control.rows(f"KILL {connection_id}")
