@@ -43,6 +43,8 @@ from .probes.waits import WAIT_SETTINGS as WAIT_SETTINGS
 from .probes.waits import mutex_waits as mutex_waits
 from .results.folder import read_run as read_run
 from .results.run import Run as Run
+from .scaling.costs import handover_costs as handover_costs
+from .scaling.forecast import forecast as forecast
 from .scaling.usl import fit_usl as fit_usl
 from .servers.public import sandbox as sandbox
 from .study.parameters import Parameter as Parameter

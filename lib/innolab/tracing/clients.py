@@ -48,8 +48,11 @@ def traced(server: Server, *scripts: list[str]) -> Iterator[list[Followed]]:
             connection, socket = _connect(sandbox, sandbox.pid)
             stack.callback(connection.close)
             stack.push(partial(_end_on_error, sandbox, connection.rows("SELECT CONNECTION_ID()")[0][0]))
-            with _tables_in_use(connection, script if len(scripts) > 1 else []):
-                _rehearse(connection, script, with_writes=not sandbox.control.rows(_CANNOT_ROLL_BACK))
+            with_writes = not sandbox.control.rows(_CANNOT_ROLL_BACK)
+            _rehearse(connection, script, with_writes)
+            if len(scripts) > 1:
+                with _tables_in_use(connection, script):
+                    _rehearse(connection, script, with_writes)
             clients.append(Client(socket, [partial(connection.send, sql) for sql in script]))
         yield stack.enter_context(follow(sandbox.pid, clients))
 
@@ -77,7 +80,7 @@ def _sockets(pid: int) -> set[tuple[int, str]]:
 def _tables_in_use(connection: Connection, script: list[str]) -> Iterator[None]:
     """Has the server open a second copy of the script's tables, as two connections that run at once will need."""
     opened = []
-    for table in snapshots.tables(connection) if script else []:
+    for table in snapshots.tables(connection):
         if re.search(rf"(?<!\w){re.escape(table[1:-1])}(?!\w)", " ".join(script)):
             with suppress(SqlError):  # its engine has no HANDLER
                 connection.rows(f"HANDLER {table} OPEN")
