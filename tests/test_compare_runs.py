@@ -173,3 +173,21 @@ def test_scripts_without_transactions_are_compared_by_their_queries(tmp_path):
     printed, findings, _ = analysed(tmp_path, runs=[str(tmp_path / "old"), str(tmp_path / "new")])
     assert "Comparing queries per second" in printed
     assert list(findings["measured"]) == pytest.approx([3])
+
+
+def test_old_and_new_sysbench_count_their_queries_alike():
+    old, new = LOGS / "sysbench-0.5.log", LOGS / "sysbench-1.0.log"
+    both = gather_runs([old, new])
+    assert list(both.trials.qps / both.trials.tps) == pytest.approx([20, 20], rel=0.01)
+    assert list(both.intervals.query("trial_id == 1").qps) == pytest.approx([6000, 6800])
+    assert gather_runs([old]).trials.qps.item() == 5757.12
+
+
+def test_boots_are_compared_only_on_the_same_work_and_the_same_measure(tmp_path):
+    on, off = tmp_path / "on.csv", tmp_path / "off.csv"
+    on.write_text("threads,tps,qps\n8,100,2000\n")
+    off.write_text("threads,tps\n8,110\n")
+    assert list(lab.gather_boots(None, [on, off]).qps) == [100, 110]
+    off.write_text("threads,tps,qps\n8,2500,2500\n")
+    with pytest.raises(lab.LabError, match="different workloads"):
+        lab.gather_boots(None, [on, off])

@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -17,6 +18,7 @@ import innolab as lab
 from helpers import wait_until
 from innolab.live import confine, url
 from innolab.servers import engines, snapshots
+from innolab.servers.connection import Connection
 
 PASSWORD = "s3cret-#-word"
 CHANGES = {"innodb_io_capacity": 321, "innodb_max_dirty_pages_pct": 5, "innodb_buffer_pool_size": "256M"}
@@ -178,6 +180,22 @@ def test_what_counts_as_leaving_the_schema(sql, allowed):
 
 
 @pytest.mark.slow
+def test_no_value_in_an_error_is_printed_or_stored(theirs, tmp_path, capsys):
+    baseline = lab.existing_server(address(theirs))
+    table = "CREATE TABLE t (name VARCHAR(9) PRIMARY KEY);\nINSERT INTO t VALUES ('CANARY');\n"
+    (tmp_path / "good.sql").write_text(table)
+    (tmp_path / "bad.sql").write_text(table + "INSERT INTO t VALUES ('CANARY');\n")
+    for dump in ("good", "bad"):
+        data, workload = lab.sql_data(tmp_path / f"{dump}.sql"), "INSERT INTO t SELECT name FROM t;"
+        try:
+            said = " ".join(measure(baseline, tmp_path / dump, {}, data=data, workload=workload).failed.reason)
+        except lab.LabError as error:
+            said = str(error)
+        stored = "".join(path.read_text() for path in (tmp_path / dump).iterdir())
+        assert "1062" in said and "CANARY" not in said + stored + "".join(capsys.readouterr())
+
+
+@pytest.mark.slow
 def test_a_modest_account_goes_on_and_is_told_what_it_lacks(theirs, tmp_path):
     baseline = lab.existing_server(address(theirs, "modest"), set_global=True)
     assert "PROCESS" in " ".join(baseline.report.why) and "SYSTEM_VARIABLES_ADMIN" in " ".join(baseline.report.why)
@@ -221,6 +239,40 @@ def test_tls_is_verified_and_the_login_can_come_from_an_option_file(theirs, tmp_
         with pytest.raises(lab.LabError, match=message) as caught:
             lab.existing_server(bad)
         assert PASSWORD not in str(caught.value) and "wrong-word" not in str(caught.value)
+
+
+@pytest.mark.slow
+def test_tls_verifies_unless_the_url_says_that_it_need_not(theirs, tmp_path):
+    """With the certificates that MySQL makes for itself, which name no host."""
+    ca, other = theirs.datadir / "ca.pem", write_certificate(tmp_path / "other") / "cert"
+    theirs.control.sql("SET GLOBAL ssl_ca = 'ca.pem', ssl_cert = 'server-cert.pem', ssl_key = 'server-key.pem'")
+    theirs.control.sql("ALTER INSTANCE RELOAD TLS")
+    (tmp_path / "login.cnf").write_text("[client]\nssl-mode = VERIFY_IDENTITY\n")
+
+    for options in (f"ssl=verify_ca&ssl_ca={ca}", "ssl=unverified"):
+        with Connection(replace(url.address(address(theirs, rest=f"?{options}")), database=None)) as session:
+            assert session.rows("SHOW STATUS LIKE 'Ssl_cipher'")[0][1]
+    refused = ["ssl=true", "ssl=VERIFY_IDENTITY", f"ssl_ca={ca}", f"ssl=verify_ca&ssl_ca={other}"]
+    for options in (*refused, f"read_default_file={tmp_path}/login.cnf"):
+        with pytest.raises(lab.LabError, match="CERTIFICATE_VERIFY_FAILED.*ssl_ca=FILE"):
+            lab.existing_server(address(theirs, rest=f"?{options}"))
+
+
+@pytest.mark.slow
+def test_a_server_without_tls_is_not_used_in_the_clear():
+    """This build of 5.7 has no certificate unless it is given one."""
+    with snapshots.restored(engines.resolve("mysql-5.7"), None, {}, transports={"tcp"}) as server:
+        server.wait_until_ready()
+        with pytest.raises(lab.LabError, match="SSL is required"):
+            lab.existing_server(address(server, rest="?ssl=unverified"))
+
+
+@pytest.mark.parametrize(
+    "options", ["ssl=required", "ssl=ture", "ssl=", "ssl", "ssl=verify_ca", "ssl=false&ssl_ca=x", "ssl_mode=required"]
+)
+def test_a_wish_for_tls_that_is_not_understood_is_refused(options):
+    with pytest.raises(lab.LabError, match="URL"):
+        url.address(f"mysql://a@h?{options}")
 
 
 @pytest.mark.parametrize(

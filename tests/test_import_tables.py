@@ -54,8 +54,9 @@ def test_labels_in_a_windows_code_page(tmp_path, label, encoding):
 
 
 @pytest.mark.parametrize(("decimal", "tps"), [(".", 1.234), (",", 1234)])
-def test_a_number_that_reads_both_ways_needs_the_decimal_mark(tmp_path, decimal, tps):
-    table = "threads;tps\n1;900\n2;1.234\n"
+@pytest.mark.parametrize("separator", ";\t|")
+def test_a_number_that_reads_both_ways_needs_the_decimal_mark(tmp_path, decimal, tps, separator):
+    table = "threads;tps\n1;900\n2;1.234\n".replace(";", separator)
     with pytest.raises(LabError, match=r"table.csv, line 3: 1.234 may mean 1.234 or 1234.*--decimal"):
         imported(tmp_path, table)
     assert list(imported(tmp_path, table, decimal=decimal).trials["tps"]) == [900, tps]

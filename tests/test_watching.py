@@ -2,7 +2,6 @@
 
 import runpy
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,6 @@ import pytest
 import innolab as lab
 from helpers import ROOT, execute_here, innolab, started, wait_until
 from innolab.cli import notebooks
-from innolab.database import gate
 from innolab.servers import counters, dialect
 
 PLANTING = runpy.run_path(ROOT / "tools/plant_stalls.py")
@@ -19,61 +17,62 @@ PROCESS, MORE = "PROCESS ON *.*", "SELECT ON performance_schema.*"
 GRANTS = {"mysql-5.7": [PROCESS], "mysql-8.4": [PROCESS, MORE], "mariadb": [PROCESS]}
 
 
-def steady(out):
-    with (
-        started("mysql-8.4", PLANTING["DATA"], {"log_bin": False, "innodb_flush_log_at_trx_commit": 0}) as server,
-        PLANTING["users"](server, PLANTING["BROWSE"]),
-        PLANTING["watched"](server, out, PROCESS),
-    ):
-        time.sleep(301)
-    return lab.read_run(out)
-
-
-def check_planted(engine, out):
-    planted, run = PLANTING["plant"](engine, out, *GRANTS[engine]), lab.read_run(out)
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", GRANTS)
+def test_planted_stalls_are_named_and_the_calm_between_them_has_none(engine, tmp_path):
+    out = tmp_path / "watched"
+    planted = PLANTING["plant"](engine, out, *GRANTS[engine])
+    run = lab.read_run(out)
     stalls = lab.stalls(run)
     named = {
         what: set(stalls.cause[(stalls.start_s < end - 1) & (stalls.end_s > start + 1)])
         for what, (start, end) in planted.items()
     }
-    assert named == {what: {what} - {"pause"} for what in planted}, f"{engine}\n{planted}\n{stalls.to_string()}"
-    waits = run.table("lock_waits").query("statement.str.startswith('UPDATE accounts')")
-    assert set(waits.kind) == {"row", "table"} and waits.query("kind == 'row'").blocking_id.notna().all()
+    assert named == {what: {what} - {"pause"} for what in planted}, f"{planted}\n{stalls.to_string()}"
+    for stall in stalls.itertuples():
+        assert any(stall.start_s < end + 1 and stall.end_s > start - 1 for start, end in planted.values()), stall
+    waits = run.table("lock_waits")
+    assert set(waits.kind) == {"row", "table", "user"}
+    assert set(waits.kind[waits.blocking_statement == "(idle)"]) >= {"row", "user"}
     assert run.table("digests").statement.str.contains("accounts").any()
     assert not [path.name for path in out.iterdir() if "example.com" in path.read_text()]
 
+    shown = execute_here(notebooks.load("diagnose"), runs=str(out), run_dir=str(tmp_path / "diagnosed"))
+    largest = shown["groups"].reset_index().groupby("cause").first()
+    assert largest.statement["row locks"] == "UPDATE accounts SET visits = visits + ?, email = ? WHERE id = ?"
+    assert largest.state["user locks"] == "User lock" and largest.threads["user locks"] == 8
+    oldest = shown["oldest"].reset_index().groupby("cause").first().loc["row locks"]
+    assert oldest.statement == "(idle)" and oldest.rows_locked >= 1000
+    assert "an outage" in shown["costs"].index
+
+
+def test_an_hour_of_an_uneven_load_has_no_stall(tmp_path):
+    """Requests come at random, at a rate that drifts from under 20 a second to 400 and back."""
+    random = np.random.default_rng(1)
+    rates = random.poisson(205 - 195 * np.cos(np.arange(3600) / 200))
+    samples = [(1, rate, status(2 + random.poisson(rate / 100), random.poisson(0.2))) for rate in rates]
+    assert lab.stalls(lab.import_logs(capture(tmp_path / "s.txt", *samples), tmp_path / "run")).empty
+
 
 @pytest.mark.slow
-def test_planted_stalls_are_named_and_five_steady_minutes_have_none(tmp_path):
-    """In one test, since each part mostly waits, and they can do that together."""
-    with ThreadPoolExecutor() as pool:
-        calm = pool.submit(steady, tmp_path / "steady")
-        for engine in GRANTS:
-            check_planted(engine, tmp_path / engine)
-    assert lab.stalls(calm.result()).empty and calm.result().trials.duration_s.item() >= 299
-    assert "GRANT SELECT ON performance_schema" in calm.result().manifest["notes"][0]
+def test_a_watch_changes_nothing_and_reports_each_outage(tmp_path):
+    def sampled(trial_id, times):
+        wait_until(lambda: (lab.rates(lab.read_run(tmp_path / "run")).trial_id == trial_id).sum() >= times)
 
-
-@pytest.mark.slow
-def test_a_watch_changes_nothing_and_outlasts_a_restart(tmp_path):
     with started("mariadb") as server:
         before = server.control.rows("SHOW GLOBAL VARIABLES")
         with PLANTING["watched"](server, tmp_path / "run"):
-            time.sleep(2)
+            sampled(1, 3)
             assert server.control.rows("SHOW GLOBAL VARIABLES") == before
-            server.restart()
+            server.restart(crash=True)
+            sampled(2, 2)
+            server.kill()
             time.sleep(4)
     run = lab.read_run(tmp_path / "run")
-    assert len(run.trials) == 2 and lab.rates(run).groupby("trial_id").size().min() >= 2 and lab.stalls(run).empty
-    assert "GRANT PROCESS" in run.manifest["notes"][0] and "restart" in run.manifest["notes"][-1]
-
-
-@pytest.mark.slow
-def test_raw_bytes_in_someones_statement_do_not_end_the_watch():
-    with started("mariadb") as server, server.connect() as other, ThreadPoolExecutor() as pool:
-        pool.submit(other.send, "DO SLEEP(2), '\udcff'")
-        ((_, _, sql),) = wait_until(lambda: counters.running(server.control, {"threads_connected": 2})).values()
-    assert gate.statement(sql) == "DO SLEEP(?), ?"
+    restart, end = lab.stalls(run).itertuples()
+    assert restart.cause == end.cause == "server down" and "restarted" in restart.evidence and end.stall_s >= 3
+    assert restart.end_s == pytest.approx(run.metrics.query("trial_id == 2").t_s.min())
+    assert "GRANT PROCESS" in run.manifest["notes"][0]
 
 
 def test_a_server_that_cannot_be_reached_leaves_no_folder(tmp_path):
@@ -130,6 +129,24 @@ def test_a_stall_that_holds_the_sampler_up_is_named_by_the_sample_that_ran_into_
 
     assert stall(20).cause == "disk saturated" and "rests on one sample" in stall(20).evidence
     assert stall(19).cause == "none of these" and "kept the sampler waiting" in stall(19).evidence
+
+
+def test_a_restart_in_a_capture_is_a_stall(tmp_path):
+    rows = [(500 * n, uptime + n) for uptime in (9000, 14) for n in range(10)]
+    (tmp_path / "s.txt").write_text("".join(f"| Questions | {asked} |\n| Uptime | {up} |\n" for asked, up in rows))
+    (found,) = lab.stalls(lab.import_logs(tmp_path / "s.txt", tmp_path / "run")).itertuples()
+    assert (found.cause, found.start_s, found.stall_s) == ("server down", 9, 14)
+
+
+def test_a_queue_is_a_stall_even_if_the_recording_has_nothing_else(tmp_path):
+    run = lab.import_logs(capture(tmp_path / "s.txt", (20, 1, status(50, 48))), tmp_path / "run")
+    assert lab.stalls(run)[["start_s", "end_s", "cause"]].to_numpy().tolist() == [[0, 19, "row locks"]]
+
+
+def test_a_nearly_idle_server_gets_no_verdict(tmp_path, capsys):
+    log = capture(tmp_path / "s.txt", (20, 5, status(3)))
+    execute_here(notebooks.load("diagnose"), runs=str(log), run_dir=str(tmp_path / "out"))
+    assert "too few to tell" in capsys.readouterr().out and not (tmp_path / "out/findings.csv").exists()
 
 
 def test_whole_seconds_of_uptime_make_no_stall(tmp_path):

@@ -4,6 +4,7 @@ Usage: ./lab exec python tools/plant_stalls.py FOLDER [ENGINE]
 This records the example of the diagnose notebook, and the tests use it too. The disk is emulated.
 """
 
+import resource
 import signal
 import subprocess
 import sys
@@ -39,6 +40,7 @@ VISIT = (
     "\\set id random(1, 1000)\nUPDATE accounts SET visits = visits + 1, email = 'secret@example.com' WHERE id = :id;"
 )
 BROWSE = "\\set id random(1, 6000)\nSELECT seen FROM archive WHERE id = :id;"
+TAKE_TURNS = "SELECT GET_LOCK('mail to secret@example.com', 60);\nSELECT RELEASE_LOCK('mail to secret@example.com');"
 
 
 @contextmanager
@@ -73,6 +75,23 @@ def holding(server: Sandbox, *statements: str) -> None:
         for sql in statements:
             session.rows(sql)
         time.sleep(STALL_S)
+
+
+@contextmanager
+def piled_up(server: Sandbox, waiters: int) -> Iterator[int]:
+    """So many connections wait for one row of sbtest1. Yields the one that holds it. It ends the server."""
+    sql = "UPDATE sbtest1 SET c = 'secret@example.com' WHERE id = 1"
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    patient = ["SET innodb_lock_wait_timeout = 3600"]
+    with server.connect() as holder, server.address("socket").sockets([patient] * waiters) as sockets:
+        holder.rows("BEGIN")
+        holder.rows(sql)
+        for socket in sockets:  # COM_QUERY, with no thread to wait for each answer
+            socket.sendall((len(sql) + 1).to_bytes(4, "little") + b"\x03" + sql.encode())
+        while counters.status(server.control)["threads_running"] < waiters:
+            time.sleep(0.1)
+        yield holder.rows("SELECT CONNECTION_ID()")[0][0]
+        server.kill()  # which is quicker than letting the queue drain
 
 
 def wait_for_a_stall(server: Sandbox) -> None:
@@ -142,6 +161,17 @@ def plant(engine: str, out: Path, *grants: str) -> dict[str, tuple[float, float]
         load.enter_context(users(server, BROWSE))
         with episode("no free pages"):
             with_a_disk(server, STUCK, ["UPDATE archive SET seen = seen + 1"])
+        load.close()
+        load.enter_context(users(server, TAKE_TURNS))
+        with episode("user locks"):
+            holding(server, "SELECT GET_LOCK('mail to secret@example.com', 60)")
+        with episode("server down"):
+            load.close()
+            server.kill()
+            time.sleep(STALL_S)
+            server.launch()
+            server.wait_until_ready()
+            load.enter_context(users(server, BROWSE))
         time.sleep(CALM_S)
     return planted
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 REDO, PAGES, DISK = "checkpoint limit", "no free pages", "disk saturated"
-ROWS, TABLES = "row locks", "table or metadata locks"
+ROWS, TABLES, USER = "row locks", "table or metadata locks", "user locks"
 UNNAMED = ("none of these", "unknown")
 HELD_UP = 2.5  # times the usual gap between samples; after a longer one, the server had kept even the sampler waiting
 
@@ -30,6 +30,10 @@ class _Sign:
     words: str
     lasting: bool = False  # it must show in half of the samples inside the stall, and not only once near it
 
+    def share(self, samples: pd.Series) -> float:
+        """Of those in which its counter was read."""
+        return self.seen[samples & self.figure.notna() if self.lasting else samples].mean()
+
 
 def at_work(counters: pd.DataFrame) -> pd.Series:
     """The threads that are in a statement.
@@ -50,7 +54,7 @@ def causes(
     held = -t_s.diff(-1) > HELD_UP * t_s.diff().median()  # such a sample ran into the stall, and so belongs to it
     inside = [t_s.between(stall.start_s + 0.01 - 0.02 * held, stall.end_s - 0.01) for stall in stalls.itertuples()]
     calm = ~pd.concat(near, axis=1).any(axis=1)
-    telling = [sign for sign in _signs(counters, disk_mb_per_s, io_capacity) if not sign.seen[calm].mean() > _RARE]
+    telling = [sign for sign in _signs(counters, disk_mb_per_s, io_capacity) if not sign.share(calm) > _RARE]
     lacking = [what for what, names in _WITHOUT.items() if counters[names].isna().all(axis=None)]
     unnamed = "No counter stands out." + f" The data has no {'; no '.join(lacking)}." * bool(lacking)
 
@@ -58,7 +62,7 @@ def causes(
         blind = inside.sum() == 1 and held[inside].all()
         caveat = " The server kept the sampler waiting, so this rests on one sample." * bool(blind)
         for sign in telling:
-            if sign.seen[inside].mean() >= 0.5 if sign.lasting else sign.seen[near].any():
+            if sign.share(inside) >= 0.5 if sign.lasting else sign.seen[near].any():
                 evidence = sign.words.format(sign.figure[near & sign.seen].max())
                 return {"cause": sign.cause, "evidence": evidence + caveat}
         return {"cause": UNNAMED[0], "evidence": unnamed + caveat}
@@ -72,6 +76,8 @@ def _signs(counters: pd.DataFrame, disk_mb_per_s: float | None, io_capacity: flo
     tables, rows = counters["table_lock_waiters"], counters["row_lock_waiters"]
     for_rows = "Up to {:.0f} threads waited for row locks."
     yield _Sign(TABLES, tables >= active / 2, tables, "Up to {:.0f} threads waited for a table's lock.", lasting=True)
+    names = counters["user_lock_waiters"]
+    yield _Sign(USER, names >= active / 2, names, "Up to {:.0f} threads waited in GET_LOCK.", lasting=True)
     yield _Sign(ROWS, (rows > 0) & (rows >= active), rows, for_rows, lasting=True)
     yield from _of_the_redo_log(counters, io_capacity)
 
@@ -96,7 +102,7 @@ def _signs(counters: pd.DataFrame, disk_mb_per_s: float | None, io_capacity: flo
     words = (
         "A LOCK TABLES, FLUSH or change of a table began with it, and threads piled up with no row lock in their way."
     )
-    yield _Sign(TABLES, (locking > 0) & tables.isna(), locking, words)
+    yield _Sign(TABLES, (locking > 0) & tables.isna().all(), locking, words)
 
 
 def _of_the_redo_log(counters: pd.DataFrame, io_capacity: float) -> Iterator[_Sign]:

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from innolab.analysis.causes import HELD_UP, UNNAMED, at_work, causes
+from innolab.analysis.outages import outages
 from innolab.analysis.rates import rates
 from innolab.results.run import Run
 
@@ -15,6 +16,8 @@ _LEAST_IN_A_STEP = 20  # transactions, or chance alone would empty some steps
 _COLUMNS = ["trial_id", "start_s", "end_s", "stall_s", "worst_tps", "cause", "lost_s", "evidence"]
 _WATCHED_BELOW, _WATCHED_AROUND_S, _WATCHED_LEAST_LOST_S = 0.5, 30, 1.0
 _WATCHED_LEAST_LEVEL = 20  # statements a second
+_LONE_LEAST_LOST_S = 2.0
+_LEAST_QUEUE = 3  # threads
 _BEST_WITHIN_S = 600
 
 
@@ -33,8 +36,9 @@ def summary(intervals: pd.DataFrame, steps: pd.DataFrame, rate: float | None) ->
 def stalls(run: Run, disk_mb_per_s: float | None = None) -> pd.DataFrame:
     """One row for each unbroken stretch of low throughput, with its cause, the evidence, and the work lost in seconds.
 
-    The cause is "checkpoint limit", "no free pages", "disk saturated", "row locks", "table or metadata locks" or
-    "none of these", and "unknown" without counters. A sign that is common while all is well is no cause.
+    The cause is "checkpoint limit", "no free pages", "disk saturated", "row locks", "table or metadata locks",
+    "user locks", "server down" or "none of these", and "unknown" without counters.
+    A sign that is common while all is well is no cause.
     Given the disk's measured capacity, saturation is judged by it and not by the time that it was busy.
     A server that was only watched has its statements for throughput, and no stall where nobody was waiting.
     """
@@ -52,6 +56,7 @@ def stalls(run: Run, disk_mb_per_s: float | None = None) -> pd.DataFrame:
         for stall, why in zip(found.to_dict("records"), causes(found, own, disk_mb_per_s, io_capacity), strict=True):
             if stall.get("waited", True) or why["cause"] not in UNNAMED:
                 rows.append({"trial_id": trial["trial_id"], **stall, **why})
+    rows = sorted([*rows, *outages(run.trials, counters)], key=lambda row: (row["trial_id"], row["start_s"]))
     numbers = dict.fromkeys(_COLUMNS, float) | {"trial_id": int, "cause": object, "evidence": object}
     return pd.DataFrame(rows, columns=_COLUMNS).astype(numbers)
 
@@ -63,7 +68,11 @@ def _in_counters(counters: pd.DataFrame) -> pd.DataFrame:
     """
     steps = counters.assign(duration_s=counters["t_s"].diff(), tps=counters["questions_per_s"]).dropna(subset="tps")
     level, usual_s = _level(steps, _WATCHED_AROUND_S), steps["duration_s"].median()
-    found = _dips(steps, level.where(level >= _WATCHED_LEAST_LEVEL), _WATCHED_BELOW, _WATCHED_LEAST_LOST_S)
+    # A quiet server has no level to fall from, and nor has one that was stalled throughout. A queue shows it even so.
+    waiters = counters[["row_lock_waiters", "table_lock_waiters", "user_lock_waiters"]].sum(axis=1)
+    queued = waiters.rolling(2).min() >= (at_work(counters) / 2).clip(lower=_LEAST_QUEUE)
+    level = level.where(level >= _WATCHED_LEAST_LEVEL, np.where(queued[steps.index], np.inf, np.nan))
+    found = _dips(steps, level, _WATCHED_BELOW, _WATCHED_LEAST_LOST_S)
     running = at_work(counters).set_axis(counters["t_s"]).dropna()
     waited, quiet = [], []
     for stall in found.itertuples():
@@ -71,7 +80,12 @@ def _in_counters(counters: pd.DataFrame) -> pd.DataFrame:
         before = running[(running.index <= stall.start_s + 0.01)].tail(_WATCHED_AROUND_S).median()
         busy = inside >= max(before, 1)
         unanswered = stall.stall_s > HELD_UP * usual_s * (len(inside) + 1)
-        quiet.append(bool(len(inside) and busy.mean() < 0.5 and not unanswered))
+        # At a few dozen statements a second chance makes such dips too, with one thread that happens to be running.
+        lone = inside.max() <= 1 and (not busy.all() or stall.lost_s < _LONE_LEAST_LOST_S)
+        # A load that ebbs away slowly falls under the level of the busy minutes, but no threads pile up.
+        lately = steps["tps"][steps["t_s"] <= stall.start_s + 0.01].tail(_WATCHED_AROUND_S).median()
+        ebbed = stall.worst_tps >= _WATCHED_BELOW * lately and inside.median() < _LEAST_QUEUE
+        quiet.append(bool(len(inside) and (busy.mean() < 0.5 or lone or ebbed) and not unanswered))
         waited.append(bool(len(inside) or unanswered or running.empty))
     return found.assign(waited=waited)[~np.array(quiet, dtype=bool)]
 

@@ -14,6 +14,7 @@ from innolab.results.folder import read_run
 from innolab.results.run import Run
 
 _SIDES = {False: "mitigated", True: "unmitigated"}
+_SAME_SIZE = 1.1  # times the queries in a transaction; retries add a few
 _COLUMNS = ["boot", "transport", "threads", "repeat", "qps"]
 
 
@@ -51,7 +52,14 @@ def _of_logs(names: Sequence[Name]) -> pd.DataFrame:
             "Logs do not say which boot they are from. Put the word off into the name of those without mitigations, "
             f"and of no others. These are called: {'; '.join(trials['arm'].unique())}."
         )
-    trials = trials.assign(boot=off.map(_SIDES), qps=trials["qps"].fillna(trials["tps"])).reindex(columns=_COLUMNS)
+    size = trials["qps"] / trials["tps"].where(trials["tps"] > 0)
+    if size.max() > _SAME_SIZE * size.min() or trials["driver"].dropna().nunique() > 1:
+        raise LabError(
+            "These logs are of different workloads: they differ in the tool, or in the queries of a transaction. "
+            "Only mitigations may differ."
+        )
+    throughput = trials["qps"] if trials["qps"].notna().all() else trials["tps"]  # never some of each
+    trials = trials.assign(boot=off.map(_SIDES), qps=throughput).reindex(columns=_COLUMNS)
     # A sweep is often a file for each number of connections, and those together are one repeat.
     repeat = trials.groupby(["boot", "threads"]).cumcount() + 1
     return trials.assign(transport=trials["transport"].astype(object).fillna("as logged"), repeat=repeat)

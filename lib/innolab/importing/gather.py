@@ -18,7 +18,7 @@ from innolab.importing.repeats import WORKLOAD
 from innolab.results.folder import read_run
 from innolab.results.run import Run
 
-_TABLES = ("intervals", "metrics", "latency", "lock_waits", "digests")
+_TABLES = ("intervals", "metrics", "latency", "lock_waits", "digests", "threads", "transactions")
 _OWN = ["run", "arm", "variant", "panel", "repeat", "threads"]  # the columns that are set here
 _FACTS = ("engine", "driver", "driver_version", "transport", "prepared", "warehouses")
 _FIGURES = ("threads", *THROUGHPUTS, "transactions", "queries", "errors", "duration_s", "mean_ms", "max_ms")
@@ -63,6 +63,7 @@ def gather_runs(
             parts[name].append(table.assign(trial_id=table["trial_id"] + last_id))
         last_id += int(trials["trial_id"].max())
     tables = {name: _stacked(some) for name, some in parts.items()}
+    recounted = _count_queries_alike(tables)
     trials = tables["trials"]
     # Repeat 1 of one run or file has nothing to do with repeat 1 of another.
     origin = trials.reindex(columns=["run", "source", "repeat"])
@@ -80,7 +81,7 @@ def gather_runs(
         "experiments": {"compared": {"factors": _OWN}},
         "arms": arms,
         "paired": len(runs) == 1 and "source" not in trials,
-        "notes": [*notes, *copied, *series.hangs(tables["series"])],
+        "notes": [*notes, *recounted, *copied, *series.hangs(tables["series"])],
         "within": within,
         "across": across,
     }
@@ -153,6 +154,17 @@ def _within(trials: pd.DataFrame, factors: list[str]) -> list[str]:
     if WORKLOAD in trials and trials.groupby(["arm", "threads", *within], dropna=False)[WORKLOAD].nunique().max() > 1:
         within.append(WORKLOAD)
     return within
+
+
+def _count_queries_alike(tables: dict[str, pd.DataFrame]) -> list[str]:
+    """Before 1.0, sysbench leaves BEGIN and COMMIT out of its queries. Beside other runs, they are put back."""
+    trials, intervals = tables["trials"], tables["intervals"]
+    if "other_qps" not in trials or trials["other_qps"][trials["qps"].notna()].notna().all():
+        return []
+    factor = (1 + trials["other_qps"] / trials["qps"].where(trials["qps"] > 0)).fillna(1)
+    trials["qps"] *= factor
+    intervals["qps"] = intervals["qps"] * intervals["trial_id"].map(factor.set_axis(trials["trial_id"]))
+    return ["The QPS of sysbench 0.4 and 0.5 includes BEGIN and COMMIT here, as that of the other runs does."]
 
 
 def _without_copies(trials: pd.DataFrame, factors: list[str]) -> tuple[pd.DataFrame, list[str]]:

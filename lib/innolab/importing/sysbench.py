@@ -40,6 +40,7 @@ _COUNTS = {
     "transactions": ("transactions", "tps"),
     "queries": ("queries", "qps"),
     "read/write requests": ("queries", "qps"),
+    "other operations": ("other_queries", "other_qps"),  # before 1.0, which counts them among its queries
     "ignored errors": ("errors", None),
     "deadlocks": ("errors", None),
 }

@@ -38,7 +38,7 @@ def parse(lines: Iterable[str], decimal: str | None = None) -> list[LoggedRun]:
     if not body:
         raise NotResults(f"has a header on line {line} but no results under it.")
     measured = ((line, cells[at]) for line, cells in body for at, own in columns.items() if own.is_measured)
-    mark = decimal or values.decimal_mark(measured, trust_points=delimiter != ";")
+    mark = decimal or values.decimal_mark(measured, trust_points=delimiter == ",")
     read = {at: values.read(own, [(line, cells[at]) for line, cells in body], mark) for at, own in columns.items()}
     factors = [own.name for at, own in columns.items() if _is_factor(own, read[at])]
     series = list(dict.fromkeys(own.series for own in columns.values() if own.series)) or [""]

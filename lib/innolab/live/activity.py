@@ -1,105 +1,96 @@
-"""What a watched server's sessions are doing: who waits for whom, and which statements take the time."""
+"""One look at a watched server's sessions. No statement leaves it with its values."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-from innolab.database import gate
+from innolab.live import threads
+from innolab.live.named_locks import NamedLocks
+from innolab.live.polls import Polls
+from innolab.live.statements import Statements
+from innolab.live.transactions import REPORT, Transactions
+from innolab.results.metrics import from_monitor
 from innolab.servers import counters
-from innolab.servers.connection import Connection, SqlError
+from innolab.servers.counters import Thread
+from innolab.servers.engines import Engine
 
-_MOST_WAITS, _MOST_DIGESTS, _MOST_SAMPLED = 20, 10, 50  # kept of one sample
-_WAITERS = (
-    "SELECT trx_id, trx_mysql_thread_id, TIMESTAMPDIFF(SECOND, trx_wait_started, NOW()) "
-    f"FROM information_schema.innodb_trx WHERE trx_state = 'LOCK WAIT' ORDER BY trx_wait_started LIMIT {_MOST_WAITS}"
-)
-# Each gives a waiting transaction with the connection that it waits for. An engine has one of them.
-_ROW_BLOCKERS = [
-    f"SELECT w.{waiting}, b.trx_mysql_thread_id FROM {waits} w "
-    f"JOIN information_schema.innodb_trx b ON b.trx_id = w.{blocking} ORDER BY b.trx_state = 'LOCK WAIT' LIMIT 1000"
-    for waits, waiting, blocking in (
-        ("information_schema.innodb_lock_waits", "requesting_trx_id", "blocking_trx_id"),
-        ("performance_schema.data_lock_waits", "requesting_engine_transaction_id", "blocking_engine_transaction_id"),
-    )
-]
-_TABLE_BLOCKERS = """
-SELECT waiter.processlist_id, holder.processlist_id FROM performance_schema.metadata_locks w
-JOIN performance_schema.metadata_locks h ON h.object_type = w.object_type AND h.object_schema <=> w.object_schema
-  AND h.object_name <=> w.object_name AND h.lock_status = 'GRANTED' AND h.owner_thread_id <> w.owner_thread_id
-JOIN performance_schema.threads waiter ON waiter.thread_id = w.owner_thread_id
-JOIN performance_schema.threads holder ON holder.thread_id = h.owner_thread_id
-WHERE w.lock_status = 'PENDING' ORDER BY holder.processlist_time DESC LIMIT 1000"""
-_DIGESTS = (
-    "SELECT digest, MAX(LEFT(digest_text, 1000)), SUM(count_star), SUM(sum_timer_wait) "
-    "FROM performance_schema.events_statements_summary_by_digest WHERE digest IS NOT NULL {} GROUP BY digest"
-)
-_OWN = re.compile(r"SHOW |.*(information|performance)_schema", re.IGNORECASE)
+_MOST_WAITS, _MOST_TRANSACTIONS = 20, 3  # kept of one sample
+# InnoDB stops all locking while its report lists the transactions, for about 20 µs for each that waits.
+_MOST_RUNNING, _PILE_UP = 1500, 200  # threads, and waiters for rows
+_GRANT = "GRANT SELECT ON performance_schema.*"
+
+Tables = dict[str, list[tuple]]
 
 
 class Activity:
-    """No statement leaves this class with its values."""
-
-    def __init__(self, session: Connection) -> None:
-        self._row_blockers = next((sql for sql in _ROW_BLOCKERS if _rows(session, sql) is not None), None)
-        self._totals = {row[0]: row[2:] for row in _rows(session, _DIGESTS.format("")) or ()}
-        self._has_digests = bool(self._totals)
-        self._running: dict[int, tuple[str, int, str]] = {}
-        self._seen: dict[str, float] = defaultdict(float)
+    def __init__(self, polls: Polls, engine: Engine, variables: Mapping[str, str], every_s: float) -> None:
+        self._polls, self._every_s = polls, every_s
+        self._sees_others = bool(polls.probe("SELECT 1 FROM information_schema.innodb_cmp LIMIT 1"))  # needs PROCESS
+        self._transactions = Transactions(polls, engine)
+        self._named_locks = NamedLocks(polls, variables.get("performance_schema") == "ON")
+        self.statements = Statements(polls)
 
     def limits(self) -> Iterator[str]:
         """What this account or this server does not show."""
-        grant = "GRANT SELECT ON performance_schema.* would show"
-        if not self._row_blockers:
-            yield f"Waits for row locks are recorded without their blockers. {grant} those, and those of table locks."
-        if not self._has_digests:
+        if not self._sees_others:
+            yield "Only the status counters are recorded. GRANT PROCESS ON *.* would show redo ages and lock waits."
+            return
+        if not self._transactions.waits_table:
+            yield f"The blocker of a row is known only if one transaction alone can be it. {_GRANT} would show all."
+        if self._named_locks.hidden:
+            yield f"Waits for tables are recorded without their blockers, since {self._named_locks.hidden}."
+        if not self.statements.exact:
             yield (
                 "The busiest statements are estimated from what each sample finds running. With performance_schema "
-                f"on, {grant} their exact counts and times."
+                f"on, {_GRANT} would show their exact counts and times."
             )
 
-    def look(self, session: Connection, metrics: dict[str, float], every_s: float) -> dict[str, float]:
-        self._running = counters.running(session, metrics)
-        sample = [] if self._has_digests else list(self._running.values())[:_MOST_SAMPLED]
-        for _, _, sql in sample:
-            self._seen[gate.statement(sql)] += every_s * len(self._running) / len(sample)
-        return counters.waiting(self._running)
+    def look(self, status: Mapping[str, float]) -> tuple[dict[str, float], dict[str, float], Tables]:
+        """The metrics from the process list, those from InnoDB's report, and the rows for the other tables."""
+        if not self._sees_others:
+            return {}, {}, {}
+        at_work = threads.read(self._polls, status["threads_connected"])
+        waiting = {} if at_work is None else counters.waiting(at_work)
+        report = self._report(status)
+        self._transactions.read(report)
+        at_work = at_work and threads.in_full(self._polls, at_work)
+        self.statements.sample((at_work or {}).values(), self._every_s)
+        tables: Tables = {
+            "lock_waits": list(self._lock_waits(at_work)),
+            "threads": threads.groups(at_work or {}),
+            "transactions": list(self._oldest_transactions(at_work)),
+        }
+        return waiting, from_monitor(report), tables
 
-    def lock_waits(self, session: Connection, metrics: dict[str, float]) -> Iterator[tuple]:
-        if metrics.get("row_lock_waiters") and (waiters := counters.if_allowed(session, _WAITERS)):
-            pairs = counters.if_allowed(session, self._row_blockers) if self._row_blockers else []
-            blockers = {str(trx): number for trx, number in reversed(pairs)}
-            for trx, number, seconds in waiters:
-                yield self._wait("row", number, seconds, blockers.get(str(trx)))
-        if metrics.get("table_lock_waiters"):
-            holders = dict(reversed(counters.if_allowed(session, _TABLE_BLOCKERS)))
-            waiting = [
-                (time, n) for n, (state, time, _) in self._running.items() if re.match(counters.TABLE_LOCK, state)
-            ]
-            for seconds, number in sorted(waiting, reverse=True)[:_MOST_WAITS]:
-                yield self._wait("table", number, seconds, holders.get(number))
+    def _report(self, status: Mapping[str, float]) -> str:
+        piled_up = min(status.get("row_lock_waiters", 0), status["threads_running"]) > _PILE_UP
+        if status["threads_running"] > _MOST_RUNNING or (piled_up and self._transactions.need_no_report):
+            return ""
+        rows = self._polls.rows(REPORT, "SHOW ENGINE INNODB STATUS", holds_up_others=piled_up)
+        return rows[0][-1] if rows else ""
 
-    def digests(self, session: Connection, since_s: float) -> list[tuple]:
-        """The statements that took most time since the last call, each with its count and its seconds."""
-        rows: list[tuple] = [(sql, None, seconds) for sql, seconds in self._seen.items() if sql]
-        self._seen.clear()
-        recent = _DIGESTS.format(f"AND last_seen > NOW() - INTERVAL {since_s + 5:.0f} SECOND")
-        for digest, sql, count, picoseconds in counters.if_allowed(session, recent) if self._has_digests else ():
-            counted, timed = self._totals.get(digest, (0, 0))
-            self._totals[digest] = count, picoseconds
-            if count > counted and sql and not _OWN.match(sql):
-                rows.append((sql, int(count - counted), round(float(picoseconds - timed) / 1e12, 6)))
-        busiest = sorted(rows, key=lambda row: -row[2])[:_MOST_DIGESTS]
-        return [(gate.statement(sql), count, seconds) for sql, count, seconds in busiest]
+    def _oldest_transactions(self, at_work: Mapping[int, Thread] | None) -> Iterator[tuple]:
+        """Of those that began in the same second, the ones that do not wait come first."""
+        lasting = [each for each in self._transactions.open if each.open_s >= 1]
+        lasting.sort(key=lambda each: (-each.open_s, each.waited_s is not None))
+        for each in lasting[:_MOST_TRANSACTIONS]:
+            statement = threads.doing(at_work, each.connection)
+            yield each.connection, each.open_s, each.rows_locked, each.rows_changed, statement
 
-    def _wait(self, kind: str, number: int, seconds: int, blocker: int | None) -> tuple:
-        def doing(who: int) -> str:
-            return gate.statement(self._running[who][2]) if who in self._running else "(idle)"
-
-        return kind, number, seconds, doing(number), blocker, doing(blocker) if blocker else None
-
-
-def _rows(session: Connection, sql: str) -> list[tuple] | None:
-    try:
-        return session.rows(sql)
-    except SqlError:
-        return None
+    def _lock_waits(self, at_work: Mapping[int, Thread] | None) -> Iterator[tuple]:
+        for_tables, for_names = (
+            {number: thread for number, thread in (at_work or {}).items() if re.match(state, thread.state)}
+            for state in (counters.TABLE_LOCK, counters.USER_LOCK)
+        )
+        blockers = self._named_locks.blockers() if for_tables or for_names else {}
+        blockers |= self._named_locks.user_lock_blockers({n: for_names[n] for n in for_names.keys() - blockers.keys()})
+        waits = {
+            "row": list(self._transactions.waits()),
+            "table": [(number, thread.seconds, blockers.get(number)) for number, thread in for_tables.items()],
+            "user": [(number, thread.seconds, blockers.get(number)) for number, thread in for_names.items()],
+        }
+        for kind, found in waits.items():
+            why = self._transactions.why_no_blocker if kind == "row" else self._named_locks.why_no_blocker()
+            for number, seconds, blocker in sorted(found, key=lambda wait: -wait[1])[:_MOST_WAITS]:
+                if at_work is None or number in at_work:  # or else it began to wait after the process list was read
+                    in_the_way = why if blocker is None else threads.doing(at_work, blocker)
+                    yield kind, number, seconds, threads.doing(at_work, number), blocker, in_the_way

@@ -126,7 +126,7 @@ def existing_server(address: str, set_global: bool = False) -> Baseline:
             variables = dialect.in_force(book.session)
             rows = [("server", *row) for row in _limits(book, at, set_global)]
     except (TrialFailed, SqlError) as error:
-        raise LabError(f"The existing server cannot be used: {error}. {url.REMEDY}") from None
+        raise LabError(f"The existing server cannot be used: {url.explained(error)}") from None
     if not (found := engines.identify(f"{variables['version']} {variables.get('version_comment')}")):
         raise LabError(f"The server calls itself {variables['version']}, which is no MySQL or MariaDB version.")
     server = Existing(at, Engine(*found, options=frozenset(variables)), set_global)
@@ -158,8 +158,8 @@ def _limits(book: ledger.Ledger, at: Address, set_global: bool) -> Iterator[tupl
         yield "global variables", "", "without", why
     if at.tls:
         yield "the native driver", "", "without", "only the slower pymysql driver speaks TLS"
-    if at.tls and not at.tls_ca:
-        yield "a check of its certificate", "", "without", "the URL has no ssl_ca"
+    if at.tls_verifies == "nothing":
+        yield "a check of its certificate", "", "without", "the URL says ssl=unverified"
 
 
 def _empty(session: Connection) -> None:

@@ -3,16 +3,24 @@
 import os
 import re
 import ssl
+from urllib.parse import parse_qsl
 
 import sqlalchemy
 
-from innolab.errors import LabError
+from innolab.database import gate
+from innolab.errors import LabError, TrialFailed
 from innolab.options import optionfile
 from innolab.servers.address import Address
+from innolab.servers.connection import SqlError
 
 _FORM = "mysql://USER@HOST:PORT/SCHEMA"
-REMEDY = "Check the URL, ?ssl=true if the server wants TLS, and the password in MYSQL_PWD or the option file."
 _KEYS = ("unix_socket", "ssl", "ssl_ca", "read_default_file")
+_VERIFIES = {  # what each value of ssl verifies; None is no TLS
+    **dict.fromkeys(("true", "1", "yes", "on", "verify_identity"), "identity"),
+    "verify_ca": "ca",
+    "unverified": "nothing",
+    **dict.fromkeys(("false", "0", "no", "off", "disabled"), None),
+}
 
 
 def address(text: str) -> Address:
@@ -21,10 +29,10 @@ def address(text: str) -> Address:
         url = sqlalchemy.make_url(text.strip())
     except (sqlalchemy.exc.ArgumentError, ValueError):
         raise LabError(f"The server's URL cannot be read. Write it as {_FORM}.") from None
-    query = {key: values[-1] for key, values in url.normalized_query.items()}
+    query = dict(parse_qsl(text.strip().partition("?")[2], keep_blank_values=True))  # SQLAlchemy drops a bare ssl
     if url.password is not None or any("passw" in key.lower() for key in query):
         raise LabError("The server's URL holds a password. Put it in MYSQL_PWD or in an option file instead.")
-    if url.get_backend_name() not in ("mysql", "mariadb") or not (url.host or "unix_socket" in query):
+    if url.get_backend_name() not in ("mysql", "mariadb") or not (url.host or query.get("unix_socket")):
         raise LabError(f"The server's URL must be {_FORM}, or mysql://USER@/SCHEMA?unix_socket=PATH.")
     if unknown := [key for key in query if key not in _KEYS]:
         raise LabError(f"The server's URL has the unknown option {unknown[0]}. It takes {', '.join(_KEYS)}.")
@@ -33,24 +41,60 @@ def address(text: str) -> Address:
     login = _login(query["read_default_file"]) if "read_default_file" in query else {}
     if not (user := url.username or login.get("user")):
         raise LabError(f"The server's URL names no account. Write it as {_FORM}.")
-    ca = os.path.expanduser(query["ssl_ca"]) if "ssl_ca" in query else None
-    if ca is not None:
-        try:
-            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(ca)
-        except OSError as error:
-            raise LabError(f"ssl_ca must be a certificate in PEM form. {ca}: {error.strerror}.") from None
+    ca, verifies = _tls(query, login)
     return Address(
         user,
-        login.get("password", os.environ.get("MYSQL_PWD", "")),
+        os.environ.get("MYSQL_PWD", "") if (password := login.get("password")) is None else password,
         socket=query.get("unix_socket"),
         host=url.host or "",
         port=url.port or 3306,
         database=schema,
-        tls=ca is not None or query.get("ssl", "false").lower() not in ("false", "0", "no", "off"),
+        tls=verifies is not None,
         tls_ca=ca,
+        tls_verifies=verifies or "identity",
     )
 
 
-def _login(file: str) -> dict[str, str]:
+def explained(error: TrialFailed | SqlError) -> str:
+    """Why a server could not be reached or used, and what to try."""
+    why = gate.error(error.code, error.message) if isinstance(error, SqlError) else str(error)
+    if "CERTIFICATE_VERIFY_FAILED" in why:
+        return (
+            f"{why}. Name the certificate that signed the server's with ssl_ca=FILE, and add ssl=verify_ca if the "
+            "server's lacks its host name, as those that MySQL makes for itself do. ssl=unverified checks nothing."
+        )
+    return f"{why}. Check the URL, ?ssl=true if the server wants TLS, and the password in MYSQL_PWD or the option file."
+
+
+def _tls(query: dict[str, str], login: dict[str, str | None]) -> tuple[str | None, str | None]:
+    """The certificate to trust, and what is verified. The option file's wish for TLS holds unless the URL has one."""
+    mode = query["ssl"].lower() if "ssl" in query else "true" if "ssl_ca" in query else _mode_of_file(login)
+    if mode not in _VERIFIES:
+        raise LabError("In the server's URL, ssl must be true, verify_identity, verify_ca, unverified or false.")
+    verifies = _VERIFIES[mode]
+    if verifies not in ("identity", "ca"):
+        if "ssl_ca" in query:
+            raise LabError(f"The server's URL has ssl_ca, which verifies the server, and ssl={mode}. Take one out.")
+        return None, verifies
+    if (ca := query.get("ssl_ca", login.get("ssl_ca"))) is None:
+        if verifies == "ca":  # anyone can get a certificate that the system trusts, for a name of their own
+            raise LabError("ssl=verify_ca needs ssl_ca=FILE in the server's URL, to say whose signature counts.")
+        return None, verifies
+    ca = os.path.expanduser(ca)
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(ca)
+    except OSError as error:
+        raise LabError(f"ssl_ca must be a certificate in PEM form. {ca}: {error.strerror}.") from None
+    return ca, verifies
+
+
+def _mode_of_file(login: dict[str, str | None]) -> str:
+    if mode := (login.get("ssl_mode") or "").lower():
+        return mode if mode in ("disabled", "verify_ca") else "true"
+    values = [(login[name] or "on").lower() for name in ("ssl", "ssl_ca", "ssl_verify_server_cert") if name in login]
+    return "true" if any(_VERIFIES.get(value, "a file") for value in values) else "false"
+
+
+def _login(file: str) -> dict[str, str | None]:
     entries = optionfile.read(file, ("client", "innolab"))
-    return {e.name: e.value for e in entries if isinstance(e, optionfile.Option) and e.value is not None}
+    return {entry.name.removeprefix("loose_"): entry.value for entry in entries if isinstance(entry, optionfile.Option)}

@@ -85,6 +85,7 @@ GAUGES = frozenset(
         *("history_list_length", "checkpoint_age_bytes", "async_limit_bytes", "sync_limit_bytes", "data_size_bytes"),
         *("lsn", "checkpoint_lsn", "oldest_dirty_lsn", "modified_age_bytes", "uptime_s", "redo_capacity_bytes"),
         *("row_lock_waiters", "table_lock_waiters", "threads_at_work", "threads_committing", "pending_io"),
+        "user_lock_waiters",
     }
 )
 

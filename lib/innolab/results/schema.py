@@ -43,34 +43,18 @@ KNOWN = {
     ],
     "waits": ["trial_id", "lock", "kind", "acquisitions", "wait_s", "busiest"],
     "lock_waits": [
-        "trial_id",
-        "t_s",
-        "kind",
-        "waiting_id",
-        "waited_s",
-        "statement",
-        "blocking_id",
-        "blocking_statement",
+        *("trial_id", "t_s", "kind", "waiting_id", "waited_s", "statement", "blocking_id", "blocking_statement"),
     ],
+    "threads": ["trial_id", "t_s", "state", "statement", "count", "longest_s"],
+    "transactions": ["trial_id", "t_s", "connection_id", "open_s", "rows_locked", "rows_changed", "statement"],
     "digests": ["trial_id", "t_s", "statement", "count", "total_s"],
     "stacks": ["trial_id", "stack", "function", "samples"],
 }
 _TEXT = {
     *("experiment", "status", "engine", "driver", "transport", "io", "disk", "host", "server_id", "reason", "version"),
     *("series", "failed_scripts", "outlasted", "limit", "phase", "metric", "figure_id", "claim", "article_value"),
-    *(
-        "verdict",
-        "match",
-        "answer",
-        "unit",
-        "lock",
-        "kind",
-        "stack",
-        "function",
-        "script",
-        "statement",
-        "blocking_statement",
-    ),
+    *("verdict", "match", "answer", "lock", "kind", "stack", "function", "script", "statement", "blocking_statement"),
+    *("unit", "state"),
 }
 _WHOLE = {"trial_id", "repeat", "arm_id", "threads"}
 

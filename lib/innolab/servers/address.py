@@ -25,7 +25,8 @@ class Address:
     port: int = 3306
     database: str | None = None
     tls: bool = False
-    tls_ca: str | None = None  # the certificate to verify the server against; without it, encryption alone
+    tls_ca: str | None = None  # the certificate to verify the server against; without it, those that the system trusts
+    tls_verifies: str = "identity"  # the certificate and the host's name in it; or only the "ca"; or "nothing"
 
     def connect(self, session: Sequence[str] = ()) -> pymysql.Connection:
         """A connection for load, in autocommit, that has run the `session` statements."""
@@ -71,7 +72,7 @@ class Address:
     def _options(self, timeout: float | None) -> dict[str, Any]:
         where = {"unix_socket": self.socket} if self.socket else {"host": self.host, "port": self.port}
         # Left to itself, PyMySQL prefers TLS and builds a context for every connection, which takes milliseconds.
-        security = {"ssl": _tls_context(self.tls_ca)} if self.tls else {"ssl_disabled": True}
+        security = {"ssl": _tls_context(self.tls_ca, self.tls_verifies)} if self.tls else {"ssl_disabled": True}
         return {**where, **security, "autocommit": True, "read_timeout": timeout or processes.patience()}
 
 
@@ -84,9 +85,9 @@ def lost(error: BaseException) -> TrialFailed | None:
 
 
 @functools.cache
-def _tls_context(ca: str | None) -> ssl.SSLContext:
-    if ca:
-        return ssl.create_default_context(cafile=ca)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+def _tls_context(ca: str | None, verifies: str) -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=ca)
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # the certificates that MySQL makes for itself would fail it
+    context.check_hostname = verifies not in ("ca", "nothing")
+    context.verify_mode = ssl.CERT_NONE if verifies == "nothing" else ssl.CERT_REQUIRED
     return context

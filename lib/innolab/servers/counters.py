@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import NamedTuple
 
 from innolab.errors import LabError, TrialFailed
 from innolab.results.metrics import VARIABLES, from_monitor, from_status
@@ -11,17 +12,26 @@ from innolab.servers.connection import Connection
 from innolab.servers.instance import Instance
 
 _LIMITS = {"log_max_modified_age_async": "async_limit_bytes", "log_max_modified_age_sync": "sync_limit_bytes"}
-_WANTED = ", ".join(f"'{name}'" for name in VARIABLES)
-_RUNNING = ("Query", "Execute")
+_STATUS = f"SHOW GLOBAL STATUS WHERE Variable_name IN {tuple(VARIABLES)}"
+AT_WORK = ("Query", "Execute", "Prepare")
+MOST_LISTED = 300  # connections; with more, SHOW PROCESSLIST weighs on the server
 TABLE_LOCK = r"Waiting for (.*(metadata|table level|global read|commit|backup) lock|table flush)"
-_COMMITTING = r"(?i)waiting for handler commit|commit|query end|Updating status"  # the last is MariaDB's
-_MOST_LISTED = 300
+USER_LOCK = "User lock"
+# "Updating status" is MariaDB's. Before MySQL 8, COMMIT stays in the state in which every statement begins.
+_COMMITTING = r"(?is)(waiting for handler )?commit|query end|Updating status|(starting|init)?: (/\*.*?\*/\s*)*COMMIT"
+
+
+class Thread(NamedTuple):
+    command: str
+    seconds: int
+    state: str
+    sql: str
 
 
 def sample(server: Instance) -> dict[str, float]:
     metrics = status(server.control) | monitor(server.control)  # which wins: 5.5's status counts flushed pages twice
-    if metrics["threads_connected"] < _MOST_LISTED:  # with more, asking would weigh on the trial
-        metrics |= waiting(running(server.control, metrics))
+    if metrics["threads_connected"] < MOST_LISTED:
+        metrics |= waiting(at_work(if_allowed(server.control, "SHOW PROCESSLIST")))
     metrics = (_reported_limits(server) or dialect.checkpoint_limits(server.engine, server.variables)) | metrics
     if server.datadir:
         metrics |= server.disk_counters()
@@ -31,29 +41,22 @@ def sample(server: Instance) -> dict[str, float]:
 
 
 def status(session: Connection) -> dict[str, float]:
-    return from_status(dict(session.rows(f"SHOW GLOBAL STATUS WHERE Variable_name IN ({_WANTED})")))
+    return from_status(dict(session.rows(_STATUS)))
 
 
 def monitor(session: Connection) -> dict[str, float]:
     return from_monitor("".join(row[-1] for row in if_allowed(session, "SHOW ENGINE INNODB STATUS")))
 
 
-def running(session: Connection, metrics: Mapping[str, float]) -> dict[int, tuple[str, int, str]]:
-    """The state, the seconds and the statement of each other connection that is at work.
-
-    SHOW needs no temporary table, so it answers even while InnoDB is stuck. But it lists idle connections too.
-    """
-    columns = "id, user, host, db, command, time, state, LEFT(info, 1000)"
-    filtered = f"SELECT {columns} FROM information_schema.processlist WHERE command IN {_RUNNING}"
-    sql = "SHOW FULL PROCESSLIST" if metrics["threads_connected"] < _MOST_LISTED else filtered
-    rows = [row for row in if_allowed(session, sql) if row[4] in _RUNNING and row[7] != sql]
-    return {row[0]: (row[6] or "", row[5], str(row[7] or "")[:1000]) for row in rows}
+def at_work(process_list: list[tuple], asked_by: str = "SHOW PROCESSLIST") -> dict[int, Thread]:
+    rows = [row for row in process_list if row[4] in AT_WORK and row[7] != asked_by]
+    return {row[0]: Thread(row[4], int(row[5] or 0), row[6] or "", str(row[7] or "")) for row in rows}
 
 
-def waiting(at_work: Mapping[int, tuple[str, int, str]]) -> dict[str, float]:
+def waiting(threads: Mapping[int, Thread]) -> dict[str, float]:
     """What the threads wait for."""
-    states = [state for state, _, _ in at_work.values()]
-    patterns = {"table_lock_waiters": TABLE_LOCK, "threads_committing": _COMMITTING}
+    states = [f"{thread.state}: {thread.sql.lstrip()}" for thread in threads.values()]
+    patterns = {"table_lock_waiters": TABLE_LOCK, "user_lock_waiters": USER_LOCK, "threads_committing": _COMMITTING}
     found = {metric: sum(bool(re.match(pattern, state)) for state in states) for metric, pattern in patterns.items()}
     return {"threads_at_work": len(states), **found}
 

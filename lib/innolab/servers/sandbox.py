@@ -166,7 +166,8 @@ class Sandbox(Instance):
     def address(self, transport: str) -> Address:
         if transport == "socket":
             return replace(self._root, user="lab_socket", database=DATABASE)
-        return Address(f"lab_{transport}", self._password, port=self.port, database=DATABASE, tls=transport == "tls")
+        address = Address(f"lab_{transport}", self._password, port=self.port, database=DATABASE)
+        return replace(address, tls=transport == "tls", tls_verifies="nothing")  # our own, on the loopback interface
 
     def shut_down(self) -> None:
         assert self._process
