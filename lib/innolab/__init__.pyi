@@ -14,7 +14,6 @@ from .analysis.plots import plot_ratios as plot_ratios
 from .analysis.plots import plot_versus as plot_versus
 from .analysis.plots import sketch as sketch
 from .analysis.rates import rates as rates
-from .analysis.stalls import stalls as stalls
 from .analysis.style import palette as palette
 from .analysis.timeline import plot_flushing as plot_flushing
 from .builds.bolt import Bolt as Bolt
@@ -31,6 +30,7 @@ from .lessons.drawing import plot_tree as plot_tree
 from .lessons.pages import index_pages as index_pages
 from .lessons.stage import Stage as Stage
 from .live.existing import existing_server as existing_server
+from .live.stalls import stalls as stalls
 from .options.sanitise import read_option_file as read_option_file
 from .planning.arms import grid as grid
 from .probes.disk import disk_capacity as disk_capacity

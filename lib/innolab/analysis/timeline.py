@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from innolab.analysis import style
 from innolab.analysis.rates import rates
-from innolab.analysis.stalls import stalls
+from innolab.analysis.stalls import in_load
 from innolab.results import sources
 from innolab.results.run import Run
 
@@ -19,7 +19,7 @@ _ROWS = ("transactions\na second", "age in the\nredo log, MB", "dirty pages and\
 
 def plot_flushing(run: Run, factor: str, titles: Mapping[Any, str]) -> pd.DataFrame:
     """A column of panels for the first repeat of each level in `titles`, with stalls shaded. Returns what it drew."""
-    trials, counters, found = run.trials.sort_values("repeat"), rates(run), stalls(run)
+    trials, counters, found = run.trials.sort_values("repeat"), rates(run), in_load(run)
     _, axes = plt.subplots(4, len(titles), figsize=(10, 6.8), sharex=True, sharey="row", squeeze=False)
     drawn = []
     for (level, title), column in zip(titles.items(), axes.T, strict=True):
@@ -30,11 +30,11 @@ def plot_flushing(run: Run, factor: str, titles: Mapping[Any, str]) -> pd.DataFr
             column[0].text(0.5, 0.5, "not measured in this run", ha="center", transform=column[0].transAxes)
             continue
         trial = own.iloc[0]
-        load, seen, stalled = (part[part["trial_id"] == trial["trial_id"]] for part in (run.intervals, counters, found))
+        load, seen = (part[part["trial_id"] == trial["trial_id"]] for part in (run.intervals, counters))
         _draw(list(column), load, seen, run.manifest["servers"][trial["server_id"]]["settings"])
         for ax in column:
             ax.axvspan(0, load.loc[load["phase"] == "warmup", "t_s"].max(), color="0.5", alpha=0.12, linewidth=0)
-            for stall in stalled.itertuples():
+            for stall in found[trial["trial_id"]].itertuples():
                 ax.axvspan(stall.start_s, stall.end_s, color=style.RED, alpha=0.18, linewidth=0)
         seen = seen.assign(disk=trial.get("disk")).dropna(axis=1, how="all")
         drawn.append(pd.merge_asof(seen, load[["t_s", "tps"]], on="t_s", direction="nearest"))

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from innolab.analysis.stalls import stalls
 from innolab.importing.headings import THROUGHPUTS
+from innolab.live.stalls import stalls
 from innolab.results.run import Run
 
 _LABELS = ["trial_id", "arm", "variant", "threads", "status"]

@@ -12,8 +12,8 @@ from innolab.analysis import findings
 from innolab.analysis.comparisons import difference, ratio
 from innolab.analysis.intervals import Estimate
 from innolab.analysis.rates import rates
-from innolab.analysis.stalls import stalls
 from innolab.errors import LabError
+from innolab.live.stalls import stalls
 from innolab.options.baseline import Baseline
 from innolab.results.run import Run
 from innolab.study.study import Study
