@@ -102,6 +102,7 @@ def pile_up() -> None:
             PLANTING["piled_up"](server, 1000),
             watched(server, out) as watch,
         ):
+            longest_update_ms(server, 0.5)  # the first opens the table
             for state in STATES * 4:
                 watch.send_signal(state)
                 time.sleep(0.1 * (state == signal.SIGSTOP))  # for the poll that is under way

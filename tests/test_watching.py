@@ -38,7 +38,9 @@ def test_planted_stalls_are_named_and_the_calm_between_them_has_none(engine, tmp
     assert not [path.name for path in out.iterdir() if "example.com" in path.read_text()]
 
     shown = execute_here(notebooks.load("diagnose"), runs=str(out), run_dir=str(tmp_path / "diagnosed"))
-    largest = shown["groups"].reset_index().groupby("cause").first()
+    largest = (
+        shown["groups"].reset_index().sort_values("threads", ascending=False, kind="stable").groupby("cause").first()
+    )
     assert largest.statement["row locks"] == "UPDATE accounts SET visits = visits + ?, email = ? WHERE id = ?"
     assert largest.state["user locks"] == "User lock" and largest.threads["user locks"] == 8
     oldest = shown["oldest"].reset_index().groupby("cause").first().loc["row locks"]

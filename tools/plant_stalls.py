@@ -88,7 +88,7 @@ def piled_up(server: Sandbox, waiters: int) -> Iterator[int]:
         holder.rows(sql)
         for socket in sockets:  # COM_QUERY, with no thread to wait for each answer
             socket.sendall((len(sql) + 1).to_bytes(4, "little") + b"\x03" + sql.encode())
-        while counters.status(server.control)["threads_running"] < waiters:
+        while counters.status(server.control)["row_lock_waiters"] < waiters:
             time.sleep(0.1)
         yield holder.rows("SELECT CONNECTION_ID()")[0][0]
         server.kill()  # which is quicker than letting the queue drain
