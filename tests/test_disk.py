@@ -65,3 +65,10 @@ def test_a_figure_names_the_disk(study):
 def test_a_disk_that_cannot_be_read_is_refused(spec, words):
     with pytest.raises(lab.LabError, match=words):
         emulated_disk.parse(spec)
+
+
+@pytest.mark.slow
+def test_the_general_log_costs_no_write_for_each_line(study):
+    options = BRIEF | {"engine": "mysql-5.5", "threads": 1, "settings": {"general_log": True}, "sample": True}
+    run = study.measure("load", [{}], disk="latency_ms=1", **options | {"seconds": 1.1})
+    assert run.metrics.query("metric == 'disk_writes'").value.max() < run.trials.queries.item() / 4

@@ -90,6 +90,12 @@ def test_the_client_stores_the_same(server, name):
 
 
 @pytest.mark.slow
+def test_a_two_byte_character_set_loads_where_nothing_is_ambiguous(server, data):
+    load(server, data(dump(b"a", "東京".encode("sjis"), b"sjis")))
+    assert server.control.rows("SELECT name FROM t") == [("東京",)]
+
+
+@pytest.mark.slow
 def test_a_files_character_set_ends_with_it(server, data):
     first = dump(b"a", b"Zo\xeb", b"latin1") + b"CREATE TABLE `caf\xe9` (id INT);"
     insert = "INSERT INTO t VALUES ('a', 'Zoë')"
@@ -106,8 +112,11 @@ def test_a_files_character_set_ends_with_it(server, data):
         (b"SET NAMES latin1;\nSELECT caf\xe9;", "line 2: .*1054"),
         (gzip.compress(TABLE)[:-9], "cut off"),
         (codecs.BOM_UTF16_LE + b"S\0E", "damaged at byte"),
+        (TABLE + b"source rows.sql\n", "line 2: `source` is a command of the mysql client"),
+        (dump(b"a", "表".encode("sjis"), b"sjis"), "line 1: the file is in sjis"),
+        (dump(b"a", "功".encode("big5"), b"big5"), "line 1: the file is in big5"),
     ],
-    ids=range(4),
+    ids=range(7),
 )
 def test_a_mistake_is_explained(server, data, content, words):
     with pytest.raises(lab.LabError, match=words):

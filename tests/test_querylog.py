@@ -18,6 +18,7 @@ from pymysql.converters import escape_string
 
 import innolab as lab
 from helpers import require, started
+from innolab.cli import main
 from innolab.database import gate
 from innolab.database.querylog import patterns
 from innolab.database.querylog.convert import convert
@@ -200,3 +201,14 @@ def test_counts_agree_with_pt_query_digest(tmp_path, engine):
         assert ours["count"].to_dict() == {one["fingerprint"]: one["query_count"] for one in theirs["classes"]}
         whole = [one.weight for one in scripts.values() if len(one.statements()) == len(script.statements())]
         assert whole == ([] if (engine, kind) == ("mysql-5.5", "slowlog") else [10])  # that log names no connections
+
+
+def test_a_copied_folder_runs_its_own_scripts(tmp_path):
+    converted(tmp_path, slow(*MIXED))
+    copy = shutil.copytree(tmp_path / "out", tmp_path / "copy")
+    (copy / "select_t.sql").write_text("SELECT 'edited';")
+    for source in (copy, main._parameters([], copy / "workload.yml")["workload"]):
+        assert runs(catalog.scripts(source, {})[1]) == {("SELECT 'edited'",)}
+    (copy / "select_t.sql").unlink()
+    with pytest.raises(lab.LabError, match="copy/select_t.sql"):
+        catalog.scripts(copy, {})

@@ -121,9 +121,30 @@ def test_a_compressed_dump_is_the_same_data(tmp_path, pack):
 
 
 @pytest.mark.slow
-def test_a_dump_without_its_last_line_is_pointed_out(tmp_path, dumps):
-    steps = data_of(tmp_path, dumps["plain"].partition(b"-- Dump completed")[0]).parts[0]()
-    assert "cut off" in next(steps).why
+def test_a_dump_that_is_cut_off_is_refused(tmp_path, dumps):
+    whole = dumps["plain"]
+    uncommented = b"".join(line for line in whole.splitlines(keepends=True) if not line.startswith(b"--"))
+    compact = b"/*!40101 SET character_set_client = utf8 */;\nINSERT INTO t VALUES (1),(2)"
+    for cut in (whole.partition(b"UNLOCK")[0], uncommented.partition(b"UNLOCK")[0], whole + whole[:900], compact):
+        with pytest.raises(lab.LabError, match="dump.sql is cut off"):
+            data_of(tmp_path, cut)
+    for complete in (uncommented, whole + b"DO 1;\n" * 100, compact + b";"):
+        assert data_of(tmp_path, complete).parts
+
+
+@pytest.mark.slow
+def test_a_dump_is_loaded_under_the_users_settings_and_loses_generated_values(tmp_path):
+    dump = """
+    CREATE TABLE note (sent DATETIME NOT NULL DEFAULT '0000-00-00 00:00:00', body TEXT, FULLTEXT (body));
+    INSERT INTO note VALUES ('0000-00-00 00:00:00', 'my ox');
+    CREATE TABLE bin (word TEXT, twice TEXT AS (CONCAT(word, word)) STORED, id INT);
+    INSERT INTO `bin` VALUES ('a,(','a,(a,(',1),
+    ('\\')',CONCAT('x', 'y'),2);
+    INSERT INTO bin (`twice`, word) VALUES ('bb', 'b');"""
+    settings = {"sql_mode": "NO_ENGINE_SUBSTITUTION", "innodb_ft_min_token_size": 2}
+    with started("mysql-8.4", data_of(tmp_path, dump), settings) as server:
+        assert server.control.rows("SELECT COUNT(*) FROM note WHERE MATCH (body) AGAINST ('ox')") == [(1,)]
+        assert server.control.rows("SELECT twice, id FROM bin") == [("a,(a,(", 1), ("')')", 2), ("bb", None)]
 
 
 def test_a_statement_past_the_limit_is_refused(monkeypatch):

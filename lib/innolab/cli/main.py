@@ -190,6 +190,8 @@ def _parameters(words: list[str], file: Path | None) -> dict[str, Any]:
             raise LabError(f"{file}, line {line}: {getattr(error, 'problem', 'this is not YAML')}.") from None
         if not isinstance(values, dict):
             raise LabError(f"{file} must hold lines of the form `name: value`.")
+        if isinstance(values.get("workload"), dict) and file.with_name("workload.yml").exists():
+            values["workload"] = str(file)  # whose scripts are looked for beside it
     for start in range(0, len(words), 3):
         flag, *pair = words[start : start + 3]
         if flag not in ("-p", "--parameters") or len(pair) < 2:

@@ -16,9 +16,17 @@ from innolab.errors import LabError
 from innolab.workloads import sqltext
 from innolab.workloads.datasets import Change, Dataset, fingerprint
 
-_VERSION = 3  # raise it whenever the same file would give other rows
+_VERSION = 4  # raise it whenever the same file would give other rows
 _KEPT_IN_MEMORY = 16 << 20
 _SETS_CHARSET = re.compile(r"(/\*!\d*\s*)?SET\b.*\b(NAMES|CHAR(ACTER)?\s*SET|character_set_client)\b", re.I | re.S)
+# In these character sets, the second byte of a character can be that of a backslash or a backtick.
+_TWO_BYTE = re.compile(r"(?:NAMES|SET|character_set_client)[\s='\"]+(sjis|cp932|gbk|gb18030|big5)\b", re.IGNORECASE)
+_LOOKALIKE = re.compile(r"[^\0-\x7f][\\`]")
+# The lines with which a tool opens a dump, and those with which it closes one.
+_BRACKET = re.compile(
+    r"\n(?:(-- (?:MySQL|MariaDB) dump|/\*!40101 SET @OLD_CHARACTER_SET_CLIENT)"
+    r"|-- Dump completed|/\*!40101 SET CHARACTER_SET_CLIENT ?= ?@OLD_)"
+)
 _USE = re.compile(rf"\n(?:USE|use) +({restoring.NAME}) *;")
 _HEADING = re.compile(r"^-- (?:Host: .*)?\s*Database ?: `?([^`\s]+)", re.MULTILINE)
 
@@ -32,7 +40,6 @@ class _Survey:
     databases: tuple[str, ...]  # that it names with USE
     heading: str  # the database that its opening comments name
     binary: bool
-    unfinished: bool
 
 
 @dataclass(frozen=True)
@@ -47,15 +54,24 @@ class _File:
         stream, survey = self.stream, self.survey
         if stream.content is None and _stamp(stream.path) != self.stamp:
             raise LabError(f"{stream.name} has changed since it was named. Run the cell that names it again.")
-        if survey.unfinished:
-            yield Change(stream.name, "the line `Dump completed`", "missing", "the dump may have been cut off")
         # The client takes a NUL only with --binary-mode, and only that mode keeps CRLF.
         blocks = (block if survey.binary else block.replace("\r\n", "\n") for block in stream.blocks("Loading"))
         adapter = restoring.Adapter(self.database, survey.heading, survey.databases)
         for line, sql in sqltext.statements(blocks, stream.name):
             yield from adapter.steps(where := f"{stream.name}, line {line}", sql)
-            if stream.recoded and _SETS_CHARSET.match(sql):  # UTF-16 is sent as UTF-8, whatever it was dumped in
+            if not _SETS_CHARSET.match(sql):
+                continue
+            if stream.recoded:  # UTF-16 is sent as UTF-8, whatever it was dumped in
                 yield where, "SET character_set_client = utf8mb4"
+            elif (charset := _TWO_BYTE.search(sql)) and self._has_lookalike:
+                raise LabError(
+                    f"{where}: the file is in {charset[1]}, and has characters whose second byte looks like a "
+                    "backslash or a quote. Dump again with --default-character-set=utf8mb4."
+                )
+
+    @functools.cached_property
+    def _has_lookalike(self) -> bool:
+        return any(map(_LOOKALIKE.search, self.stream.blocks("Reading")))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker on another host gets the file's bytes, since it may not have the file."""
@@ -71,7 +87,8 @@ def sql_data(*files: str | Path, database: str = "") -> Dataset:
     chosen = restoring.choose(named, database, ", ".join(part.stream.name for part in parts if part.survey.databases))
     key = fingerprint("sql", _VERSION, chosen, *(part.survey.digest for part in parts))
     size = 2 * sum(part.survey.size for part in parts)
-    return Dataset("sql", key, size, {}, [replace(part, database=chosen) for part in parts], restoring.repair)
+    parts = [replace(part, database=chosen) for part in parts]
+    return Dataset("sql", key, size, {}, parts, restoring.repair, loaded_with=restoring.loading_settings)
 
 
 def database_of(data: Dataset) -> str:
@@ -103,12 +120,19 @@ def _survey_once(path: Path, name: str, stamp: tuple[int, int]) -> _Survey:
 def _survey(stream: Stream) -> _Survey:
     digest, size, binary, head, tail = hashlib.sha256(), 0, False, "", ""
     databases: dict[str, None] = {}
+    opened = False
     for block in stream.blocks("Reading"):
         digest.update(block.encode(errors="surrogateescape"))
         size, binary, head = size + len(block), binary or "\0" in block, head or block[:4096]
         tail = (tail + block[-200:])[-200:]
         databases |= dict.fromkeys(map(restoring.unquoted, _USE.findall("\n" + block)))
+        for bracket in _BRACKET.finditer("\n" + block):
+            opened = bool(bracket[1])
+    if opened or ("/*!40101 SET" in head and tail.endswith((")", ")\n"))):  # mysqldump --compact has no such lines
+        raise LabError(
+            f"{stream.name} is cut off: it begins as a dump, and lacks a dump's last lines. Dump or copy it again. "
+            "If you shortened it yourself, end it with the line `-- Dump completed`."
+        )
     digest.update(bytes([stream.recoded]))
     heading = found[1] if (found := _HEADING.search(head)) else ""
-    unfinished = bool(re.search(r"^-- (MySQL|MariaDB) dump", head, re.MULTILINE)) and "-- Dump completed" not in tail
-    return _Survey(digest.hexdigest(), size, tuple(databases), heading, binary, unfinished)
+    return _Survey(digest.hexdigest(), size, tuple(databases), heading, binary)

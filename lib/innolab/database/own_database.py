@@ -4,18 +4,17 @@ import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import pandas as pd
 
 from innolab import locks, paths, progress
-from innolab.database import gate, rehearsal, restoring
+from innolab.database import effect, gate, rehearsal, restoring
 from innolab.database.dumps import database_of, sql_data
 from innolab.database.rehearsal import Rehearsal
 from innolab.errors import LabError
 from innolab.host import machine
-from innolab.load import binding
 from innolab.options import optionfile, sanitise
 from innolab.options.baseline import Baseline
 from innolab.servers import engines, snapshots
@@ -58,6 +57,8 @@ class OwnDatabase:
             return
         self._data = sql_data(*self.setup_sql, database=self.database)
         self._change = sql_data(*self.change_sql, database=database_of(self._data)) if self.change_sql else None
+        if self._change:
+            effect.check_statements(self._change)
         self._scripts = catalog.scripts(self.workload, {})
         self._my_cnf = paths.locate(self.my_cnf) if self.my_cnf and "\n" not in self.my_cnf else self.my_cnf
         groups = engines.resolve(next(iter(self.engines.values()))).groups
@@ -89,31 +90,33 @@ class OwnDatabase:
 
     def build(self) -> pd.DataFrame:
         """How long each statement of `change_sql` takes on an idle server, and how much the tables grow by it."""
-        rows = []
-        if self._change and (after := self._sides["after"]).data.base:
+        rows, altered, after = [], False, self._side({"side": "after"})
+        if self._change and after.data.base:
             with _started(replace(after, data=after.data.base)) as server, server.connect() as session:
                 size = _size(session)
                 for where, sql in (s for part in self._change.parts for s in part() if not isinstance(s, Change)):
                     started = time.perf_counter()
                     try:
-                        session.send(sql)
+                        altered |= effect.send(session, sql)
                     except SqlError as error:
                         raise LabError(f"{where}: {error.discreet(sql)}") from None
                     seconds, before, size = time.perf_counter() - started, size, _size(session)
                     rows.append((gate.statement(sql), round(seconds, 3), round((size - before) / 2**20, 2)))
+            if not altered:
+                raise LabError("change_sql alters no definition and no row. A setting goes into change_settings.")
         return pd.DataFrame(rows, columns=["statement", "seconds", "grew_mb"])
 
     def rehearse(self) -> pd.DataFrame:
         """Each statement's plan, result and error on both sides, with the same data and the same values."""
         before, after = self._sides["before"], self._sides.get("after")
         with progress.task("Rehearsing each script"), _started(before) as server:
-            scripts = binding.bind(self._scripts, server.address("socket"))
+            scripts, unbound = rehearsal.bound(self._scripts, server.address("socket"))
             runs = [_rehearsed(server, scripts, ())]
         for side in (after, before) if after else ():
             with _started(side) as server:
                 runs.append(_rehearsed(server, scripts, runs[0]))
         by_script = zip(scripts, *(runs if after else runs * 3), strict=True)
-        table = pd.DataFrame([row for script, *seen in by_script for row in rehearsal.compare(script, *seen)])
+        table = pd.DataFrame([row for script, *seen in by_script for row in rehearsal.compare(script, *seen)] + unbound)
         if (table.error != "").groupby(table.script).any().all():
             first = table[table.error != ""].iloc[0]
             raise LabError(f"No script runs. The first, {first.script}, fails at line {first.line} {first.error}.")
@@ -131,14 +134,25 @@ class OwnDatabase:
         if new_label != label:
             baseline = sanitise.translated(source, new_engine, engine)
             data = replace(data, fingerprint=fingerprint(data.fingerprint, "skips"), repair=restoring.repair_or_skip)
+        effect.check_before(baseline, self.change_settings)
+        data = replace(data, loaded_with=partial(restoring.loading_settings, unchanged=_settings(baseline, {})))
         if self._change:
             key = fingerprint(data.fingerprint, self._change.fingerprint)
             data = replace(data, fingerprint=key, parts=[*data.parts, *self._change.parts], base=data, repair=None)
-        return sides | {
-            "after": _Side(new_label, new_engine, data, _settings(baseline, self.change_settings), baseline.report)
-        }
+        after = _Side(new_label, new_engine, data, _settings(baseline, self.change_settings), baseline.report)
+        if self.change_settings:
+            resolved = engines.resolve(new_engine)
+            with locks.machine(), snapshots.restored(resolved, None, after.settings, strict=False) as server:
+                server.wait_until_ready()
+                differ = effect.settings_differ(resolved, baseline, self.change_settings, server.variables)
+            if not differ and new_label == label and not self._change:
+                names = ", ".join(self.change_settings)
+                raise LabError(f"change_settings changes nothing: {resolved.name} has these values of {names} anyway.")
+        return sides | {"after": after}
 
     def _side(self, arm: Mapping[str, Any]) -> _Side:
+        if arm.get("side") == "after" and "after" not in self._sides:
+            raise LabError(effect.NO_CHANGE)
         return self._sides.get(arm.get("side", "before"), self._sides["before"])
 
     def _engine(self, arm: Mapping[str, Any]) -> str:
@@ -169,8 +183,7 @@ def _started(side: _Side) -> Iterator[Sandbox]:
 
 
 def _rehearsed(server: Sandbox, scripts: Sequence[Script], like: Sequence[Rehearsal]) -> list[Rehearsal]:
-    with Connection(server.address("socket"), timeout=3600) as session:
-        return rehearsal.rehearse(scripts, session, like)
+    return rehearsal.rehearse(scripts, server.address("socket"), like)
 
 
 def _size(session: Connection) -> int:

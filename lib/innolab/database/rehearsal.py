@@ -12,7 +12,8 @@ from time import perf_counter
 from typing import Any
 
 from innolab.database import gate
-from innolab.load import dry_run
+from innolab.load import binding, dry_run
+from innolab.servers.address import Address
 from innolab.servers.connection import Connection, SqlError
 from innolab.workloads.script import Script, Statement
 
@@ -43,11 +44,27 @@ class Rehearsal:
         return sum(len(seen.errors) for seen in self.statements.values())
 
 
-def rehearse(scripts: Sequence[Script], session: Connection, like: Sequence[Rehearsal] = ()) -> list[Rehearsal]:
-    """With `like`, each script runs as often as it did there."""
-    with suppress(SqlError):
-        session.rows("SET explain_format = TRADITIONAL")
-    return [_one(script, session, n * _DRAWS, like[n].runs if like else None) for n, script in enumerate(scripts)]
+def bound(scripts: Sequence[Script], address: Address) -> tuple[list[Script], list[dict[str, Any]]]:
+    """The scripts that can draw their values, and a row of the comparison for each of the others."""
+    failing: list[dict[str, Any]] = []
+    while True:
+        try:
+            return binding.bind(scripts, address), failing
+        except binding.ScriptFails as error:
+            scripts = [script for script in scripts if script is not error.script]
+            row = {"script": error.script.name, "line": error.line, "statement": "\\draw", "plan_changed": False}
+            failing.append(row | {"result": "", "error": f"before: {error.why}", "slowest_s": 0})
+
+
+def rehearse(scripts: Sequence[Script], address: Address, like: Sequence[Rehearsal] = ()) -> list[Rehearsal]:
+    """With `like`, each script runs as often as it did there. None meets what another left in its session."""
+    found = []
+    for number, script in enumerate(scripts):
+        with Connection(address, timeout=3600) as session:
+            with suppress(SqlError):
+                session.rows("SET explain_format = TRADITIONAL")
+            found.append(_one(script, session, number * _DRAWS, like[number].runs if like else None))
+    return found
 
 
 def _one(script: Script, session: Connection, serial: int, runs: int | None) -> Rehearsal:

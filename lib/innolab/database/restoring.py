@@ -1,12 +1,13 @@
 """What a dump made for one server needs in order to load into the lab's database on another."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
-from innolab.database import gate
+from innolab.database import gate, generated
 from innolab.errors import LabError
 from innolab.servers import dialect
-from innolab.servers.connection import SqlError
+from innolab.servers.connection import Connection, SqlError
 from innolab.workloads import sqltext
 from innolab.workloads.datasets import Change
 
@@ -25,6 +26,7 @@ _REPLICATION = "it concerns the original server's replication"
 # what it is, how the statement begins, and why it is left out
 _LEFT_OUT = [
     ("GTID_PURGED", r"SET\s+(@@)?GLOBAL[.\s]+(GTID_PURGED|gtid_slave_pos)", _REPLICATION),
+    ("SET GLOBAL", r"SET\s+(@@)?(GLOBAL|PERSIST\w*)[.\s]", "each trial starts a new server, so put it into my_cnf"),
     ("SQL_LOG_BIN", r"SET\s+(@@)?(SESSION[.\s]+)?SQL_LOG_BIN", _REPLICATION),
     (
         "a replica's position",
@@ -38,7 +40,26 @@ _CLAUSES = [
     ("a DEFINER", rf"\bDEFINER\s*=\s*(?!CURRENT_){_ACCOUNT}(?:@{_ACCOUNT})?", "the lab has no such account"),
     ("a DATA DIRECTORY", rf"\b(?:DATA|INDEX)\s+DIRECTORY\s*=?\s*(?:{sqltext.STRING})", "it lies outside the sandbox"),
 ]
-_UNKNOWN_COLLATION, _BAD_VALUE = 1273, 1231
+_UNKNOWN_COLLATION, _BAD_VALUE, _GENERATED = 1273, 1231, 3105
+# Settings that decide what a dump's statements mean, and settings that decide how its tables and indexes are built.
+_MEANING = re.compile(
+    r"sql_mode|old_mode|default_time_zone|explicit_defaults_for_timestamp|innodb_strict_mode|auto_increment_\w+"
+    r"|cte_max_recursion_depth|max_recursive_iterations|group_concat_max_len|div_precision_increment"
+)
+_BUILDING = re.compile(
+    r"(innodb_)?ft_(min|max|enable)_\w+|ngram_token_size|default_storage_engine|sql_generate_invisible_primary_key"
+    r"|innodb_(default_row_format|file_per_table|file_format|large_prefix|fill_factor|compression_\w+|stats_persistent)"
+)
+# A sample of pages gives two copies of one table other statistics, and so other plans. This reads every page.
+_EXACT_STATISTICS = {"innodb_stats_persistent_sample_pages": 2**31}
+
+
+def loading_settings(settings: Mapping[str, Any], unchanged: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """To try a change of settings, tables are built anew with it, but hold what they held under the `unchanged`."""
+    earlier = settings if unchanged is None else unchanged
+    meaning = {name: value for name, value in earlier.items() if _MEANING.fullmatch(name)}
+    building = {name: value for name, value in settings.items() if _BUILDING.fullmatch(name)}
+    return dict(sorted((meaning | building | _EXACT_STATISTICS).items()))
 
 
 def unquoted(name: str) -> str:
@@ -70,6 +91,11 @@ class Adapter:
             yield from [(where, sql)] * (not elsewhere)
             return
         code = sqltext.uncommented(sql, bare=True)[:2000]
+        if re.match(r"(source|\\\.)\s", code, re.IGNORECASE):
+            raise LabError(
+                f"{where}: `source` is a command of the mysql client, which the lab does not follow. Take the line "
+                "out, and name the files in their order, as in -p setup_sql schema.sql,rows.sql."
+            )
         if found := _OF_DATABASE.match(code):
             yield from self._of_database(where, sql, found[1].split()[0].upper(), unquoted(found[2]))
         elif left := next((rule for rule in _LEFT_OUT if re.match(rule[1], code, re.IGNORECASE)), None):
@@ -101,8 +127,10 @@ class Adapter:
         yield where, sql
 
 
-def repair(where: str, sql: str, error: SqlError) -> tuple[Change, str] | None:
-    """The statement without the collation or the SQL mode that this engine lacks."""
+def repair(where: str, sql: str, error: SqlError, session: Connection) -> tuple[Change, str] | None:
+    """The statement without the collation, the SQL mode or the generated values that this engine refuses."""
+    if error.code == _GENERATED and sql != (mended := generated.as_default(sql, session)):
+        return Change(where, "the values of a generated column", "removed", "the server computes them"), mended
     refused = re.findall(r"'([\w,]+)'", error.message)[-1:]
     if error.code == _UNKNOWN_COLLATION and refused and not _ROWS.match(sql, 0, 20_000):
         charset = refused[0].split("_")[0].replace("utf8mb3", "utf8")
@@ -120,7 +148,8 @@ def repair(where: str, sql: str, error: SqlError) -> tuple[Change, str] | None:
     return None
 
 
-def repair_or_skip(where: str, sql: str, error: SqlError) -> tuple[Change, str]:
+def repair_or_skip(where: str, sql: str, error: SqlError, session: Connection) -> tuple[Change, str]:
     """For another engine than the dump was made on, where a refusal is a finding."""
     what = gate.statement(sql).split("(")[0][:60].strip()
-    return repair(where, sql, error) or (Change(where, what, "refused", str(error.discreet(sql))), "")
+    skipped = Change(where, what, "refused", str(error.discreet(sql))), ""
+    return repair(where, sql, error, session) or skipped

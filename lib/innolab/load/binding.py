@@ -14,6 +14,13 @@ from innolab.workloads.script import Draw, Script, Step
 class ScriptFails(LabError):
     """A script is mistaken, or these settings make it fail."""
 
+    def __init__(self, script: Script, line: int, why: object) -> None:
+        super().__init__(script, line, why)
+        self.script, self.line, self.why = script, line, why
+
+    def __str__(self) -> str:
+        return f"{self.script.source}, line {self.line}: {self.why}"
+
 
 def bind(scripts: Sequence[Script], address: Address) -> list[Script]:
     """Give it all the scripts that will run on one server, so that their fresh keys differ."""
@@ -35,12 +42,10 @@ def bind(scripts: Sequence[Script], address: Address) -> list[Script]:
             try:
                 found = rows(step.query)
             except SqlError as error:
-                raise ScriptFails(f"{script.source}, line {step.line}: {error.discreet(step.query)}") from None
+                raise ScriptFails(script, step.line, error.discreet(step.query)) from None
             if not 0 < len(found) <= values.MOST_ROWS or len(found[0]) != len(step.names):
-                raise ScriptFails(
-                    f"{script.source}, line {step.line}: the query must give {len(step.names)} column(s) and from 1 to "
-                    f"{values.MOST_ROWS:,} rows. Take a sample of a larger table with WHERE RAND() < 0.01."
-                )
+                why = f"the query must give {len(step.names)} column(s) and from 1 to {values.MOST_ROWS:,} rows."
+                raise ScriptFails(script, step.line, f"{why} Take a sample of a larger table with WHERE RAND() < 0.01.")
             return replace(step, rows=found)
 
         drawn = [replace(script, steps=tuple(filled(step, script) for step in script.steps)) for script in scripts]

@@ -1,6 +1,8 @@
 """Run a script on one connection, outside any measurement."""
 
+import math
 from collections.abc import Callable
+from itertools import cycle
 from random import Random
 from typing import Any
 
@@ -10,6 +12,20 @@ from innolab.servers.connection import Connection, SqlError
 from innolab.workloads.script import Script, Statement
 
 Failure = tuple[Statement, SqlError]
+
+
+class Spread(Random):
+    """The draws of the n-th run, which cover their range evenly with those before, so that a mean needs few runs."""
+
+    def __init__(self, run: int) -> None:
+        super().__init__(run)
+        self._shares = ((run + 0.5) * (math.sqrt(prime) + 1) / 2 % 1 for prime in cycle((5, 2, 3, 7, 11, 13, 17, 19)))
+
+    def randint(self, a: int, b: int) -> int:
+        return a + int(next(self._shares) * (b - a + 1))
+
+    def choice(self, seq: Any) -> Any:
+        return super().choice(seq) if isinstance(seq, str) else seq[self.randint(0, len(seq) - 1)]
 
 
 def once(

@@ -2,8 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import count, islice
-from random import Random
+from itertools import count, cycle, islice
 from typing import Any
 
 import psutil
@@ -20,14 +19,14 @@ from innolab.servers.instance import Instance
 from innolab.workloads.script import Script
 
 _BAD_LUCK = (*RETRIED, 1062)  # a conflict or a duplicate key is no mistake in a script
-DRY_RUNS = 10  # at most, of each script
-_DRY_RUN_S, _SLOW_S = 0.02, 0.5  # the runs stop after this time, and a slow first one has no second
+DRY_RUNS, _READING_RUNS = 20, 200  # at most, of a script that writes and of one that only reads
+_ENOUGH_S, _LONGEST_S = 0.1, 1  # the runs stop after the first if there were DRY_RUNS, and after the second regardless
 
 
 def scripts(job: Job, every: Iterable[Script]) -> dict[str, float]:
     """Run each script a few times, so that a mistake is reported with its line before anything is measured.
 
-    Returns the rows that a run of each examined.
+    Returns the mean of the rows that a run of each examined.
     """
     serials = count(job.first_serial - job.serial_step, -job.serial_step)  # those before the load's own
     with Connection(job.address) as session:
@@ -39,26 +38,27 @@ def scripts(job: Job, every: Iterable[Script]) -> dict[str, float]:
 
 
 def _examined(script: Script, session: Connection, prepared: bool, serials: Iterator[int], asking: float) -> float:
-    random, until, failures = Random(0), time.monotonic() + _DRY_RUN_S, list[dry_run.Failure | None]()
-    for serial in islice(serials, DRY_RUNS):
-        if len(failures) < 2:  # the first run also reads the data dictionary, so it counts only if it is the only one
-            before, uncounted = dry_run.rows_read(session), len(failures)
-        failures.append(dry_run.once(script, session, random, serial))
-        slack = _SLOW_S if len(failures) == 1 else 0
-        # Drawn values may fail where others succeed. Any other script has to work the first time.
-        if (failures[-1] and not script.uses_data()) or (not all(failures) and time.monotonic() > until + slack):
+    varies = script.uses_data() or any(len(statement.parts) > 1 for statement in script.statements())
+    runs = 2 if not varies else _READING_RUNS if script.only_reads() else DRY_RUNS
+    started, failures = time.monotonic(), list[dry_run.Failure | None]()
+    for run, serial in zip(range(runs), cycle(islice(serials, DRY_RUNS))):
+        if run < 2:  # the first run also reads the data dictionary, so it counts only if it is the only one
+            before, uncounted = dry_run.rows_read(session), run
+        failures.append(dry_run.once(script, session, dry_run.Spread(run), serial))
+        late = time.monotonic() - started > (_ENOUGH_S if run >= DRY_RUNS else _LONGEST_S)
+        if (not script.uses_data() or run >= DRY_RUNS) if all(failures) else late:  # only some drawn values may fail
             break
     rows = (dry_run.rows_read(session) - before - asking) / (len(failures) - uncounted)
     mistakes = [failure for failure in failures if failure and failure[1].code not in _BAD_LUCK]
     if len(mistakes) == len(failures):
-        raise ScriptFails(f"{script.source}, line {mistakes[0][0].line}: {mistakes[0][1]}")
+        raise ScriptFails(script, mistakes[0][0].line, mistakes[0][1])
     for statement in script.statements() if prepared and not all(failures) else ():
         try:
             for variant in statement.variants()[:1]:
                 session.rows(f"SET @statement = X'{variant.encode().hex()}'")
                 session.rows("PREPARE trial FROM @statement")
         except SqlError as error:
-            raise ScriptFails(f"{script.source}, line {statement.line}: {error.discreet(variant)}") from None
+            raise ScriptFails(script, statement.line, error.discreet(variant)) from None
     return rows
 
 

@@ -27,7 +27,7 @@ from innolab.store.journal import Measurement
 
 
 def run_group(group: Group, pulse: Callable[[], None]) -> list[Measurement]:
-    """If one trial breaks down, all of its group fail, since they are no longer paired."""
+    """If one trial breaks down, all of its group fail, since they are no longer paired. A script fails alone."""
     group = replace(group, trials=tuple(_built(trial, group.repeat) for trial in group.trials))
     started = time.monotonic()
     try:
@@ -41,7 +41,11 @@ def run_group(group: Group, pulse: Callable[[], None]) -> list[Measurement]:
     except (TrialFailed, WontStart, binding.ScriptFails) as error:
         if not isinstance(error, TrialFailed) and not group.design.tolerant:
             raise
-        results = [rows.failed(trial, group.repeat, error) for trial in group.trials]
+        culprit = error.script.text if isinstance(error, binding.ScriptFails) else None
+        hit = [t for t in group.trials if any(script.text == culprit for script in t.setup.scripts)] or group.trials
+        others = tuple(trial for trial in group.trials if not any(trial is one for one in hit))
+        results = [rows.failed(trial, group.repeat, error) for trial in hit]
+        results += run_group(replace(group, trials=others), pulse) if others else []
     except OSError as error:
         raise LabError(
             f"The sandbox could not be set up: {error.strerror or error}. Finished trials are kept. Check the room "

@@ -36,6 +36,7 @@ _OPTIONAL = {
         "innodb_purge_rseg_truncate_frequency",
         "innodb_max_dirty_pages_pct_lwm",
         "innodb_buffer_pool_chunk_size",
+        "innodb_stats_persistent_sample_pages",
     ),
 }
 

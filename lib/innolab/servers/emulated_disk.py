@@ -20,7 +20,7 @@ _EXAMPLE = "iops=3000,mb_per_s=125,latency_ms=0.2,fsync_ms=1"
 # struct device of disk.c
 _FIELDS = (
     *("on", "operation_ns", "byte_ps", "latency_ns", "sync_ns", "free_at", "busy_until", "busy_ns"),
-    *("reads", "read_bytes", "writes", "write_bytes", "other", "data", "redo", "binlog"),
+    *("reads", "read_bytes", "writes", "write_bytes", "other", "data", "redo", "binlog", "text_log"),
 )
 _UNSETTLED_BYTES = 2**18  # the server's counters and the device's are not read at one instant
 

@@ -45,3 +45,12 @@ def discreet(code: int, message: str, sql: str = "") -> str:
         if slot == "cut" or not names.issuperset(piece.split(".")):
             text = text[: found.start(slot)] + "…" + text[found.end(slot) :]
     return text.replace("…near", " near").removesuffix(" at row") + " …'" * ("…near" in text)
+
+
+def of_crash(log: str) -> str:
+    """The known words in the error log of a server that died. The rest can quote the statements that it ran."""
+    known = (
+        r"got signal \d+|Assertion failure[\w :]+ [\w./-]+\.[chi]+(?::| line )\d+|\[ERROR\] \[MY-\d+\]"
+        r"|No space left on device|[Oo]ut of memory|Cannot allocate memory|Operating system error number \d+"
+    )
+    return "; ".join(list(dict.fromkeys(re.findall(known, log)))[:6])

@@ -17,7 +17,7 @@ from typing import Any
 from innolab import processes, sizes
 from innolab.errors import LabError, TrialFailed
 from innolab.processes import Placement
-from innolab.servers import dialect, emulated_disk, tls
+from innolab.servers import dialect, emulated_disk, messages, tls
 from innolab.servers.address import Address
 from innolab.servers.connection import Connection, SqlError
 from innolab.servers.engines import Engine
@@ -200,7 +200,8 @@ class Sandbox(Instance):
         if (code := self._process.poll()) is None:
             return None
         ending = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
-        return f"the server {ending}. {'' if code == -signal.SIGKILL else self._telling_lines()}".strip(" .")
+        said = "" if code == -signal.SIGKILL else messages.of_crash(self._log())
+        return f"the server {ending}" + f". Its error log has: {said}" * bool(said)
 
     def _log(self) -> str:
         text = (self.folder / "error.log").read_text(errors="replace")
@@ -219,10 +220,10 @@ class Sandbox(Instance):
 def isolation(engine: Engine, folder: Path) -> dict[str, Any]:
     """The options that keep a server inside its folder."""
     options = {"basedir": engine.basedir, "datadir": folder / "data", "tmpdir": folder, "pid_file": folder / "pid"}
-    messages = engine.shared_file("english/errmsg.sys")
+    texts = engine.shared_file("english/errmsg.sys")
     return {
         **options,
-        **({"lc_messages_dir": messages.parents[1]} if messages else {}),
+        **({"lc_messages_dir": texts.parents[1]} if texts else {}),
         **({"user": "root"} if os.geteuid() == 0 else {}),
         "secure_file_priv": (folder / "run").resolve(),
     }

@@ -51,6 +51,7 @@ def snapshot(engine: Engine, data: Dataset | None, settings: Mapping[str, Any]) 
     empty = f"{engine.name}/empty-{fingerprint(fixed)}"
     if data is None:
         return _cached(empty, lambda target: _initialize(engine, fixed, target))
+    fixed |= data.loaded_with(settings) if data.loaded_with else {}
     name = f"{engine.name}/{data.name}-{fingerprint(fixed, data.fingerprint)}"
     return _cached(name, lambda target: _build(engine, data, fixed, target))
 
@@ -83,7 +84,7 @@ def _send(session: Connection, where: str, sql: str, data: Dataset) -> Iterator[
             session.send(sql)
             return
         except SqlError as error:
-            if not (repaired := data.repair and data.repair(where, sql, error)):
+            if not (repaired := data.repair and data.repair(where, sql, error, session)):
                 raise LabError(f"{where}: {error.discreet(sql)}") from None
             change, sql = repaired
             yield change
@@ -108,7 +109,7 @@ def _cached(name: str, build: Callable[[Path], None]) -> Path:
         if target.exists():
             progress.note(f"The cached data set {name} is incomplete, so it is built again.")
             shutil.rmtree(target)
-        target.mkdir()
+        target.mkdir(mode=0o700)  # it may hold a user's data
         try:
             build(target / "data")
             (target / _INVENTORY).write_text(json.dumps(_inventory(target)))
@@ -124,7 +125,7 @@ def _inventory(target: Path) -> dict[str, int]:
 
 def _build(engine: Engine, data: Dataset, fixed: Mapping[str, Any], target: Path) -> None:
     changed = changes(engine, data.base, fixed) if data.base else []
-    with restored(engine, data.base, {**_FOR_LOADING, **fixed}) as server:
+    with restored(engine, data.base, {**_FOR_LOADING, **fixed}, strict=False) as server:
         server.wait_until_ready()
         with server.connect() as session:
             changed += load(session, data, len(data.base.parts) if data.base else 0)

@@ -80,16 +80,23 @@ def own_measures(completed: Mapping[str, int], seconds: float) -> dict[str, floa
 
 
 def _listed(name: str) -> dict[str, float] | None:
-    """The mix in a workload.yml, or in a folder's. Scripts beside the file go first, so the folder can be moved."""
+    """The mix in a workload.yml, or in a folder's. A folder runs the scripts in it, wherever it was copied from."""
     path = paths.locate(name)
     if not name.endswith((".yml", ".yaml")) and not os.path.isfile(path := path / LISTING):
         return None
     try:
         mix = yaml.safe_load(textfile.read(path))["workload"]
         beside = {item: path.parent / Path(item).name for item in mix}
-        return {str(beside[item]) if beside[item].exists() else item: weight for item, weight in mix.items()}
+        from_log = path.with_name("statements.csv").exists()
+        own = {item: file for item, file in beside.items() if file.exists() or (from_log and _in_a_load(item))}
+        return {str(own.get(item, item)): weight for item, weight in mix.items()}
     except (yaml.YAMLError, TypeError, KeyError, AttributeError):
         raise LabError(f"{path} must hold `workload:` and below it a line `  FILE: WEIGHT` for each script.") from None
+
+
+def _in_a_load(item: str) -> bool:
+    """Whether the script is one that `lab workload` wrote, here or in the folder that this one is a copy of."""
+    return item.endswith(".sql") and (Path(item).name == item or Path(item).with_name(LISTING).exists())
 
 
 def _find(item: str, number: int) -> tuple[str, str, str, Path]:

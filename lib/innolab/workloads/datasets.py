@@ -23,8 +23,8 @@ class Change:
 
 
 Part = Callable[[], Iterable[tuple[str, str] | Change]]  # gives statements: where each comes from, and its text
-# Is given a refused statement's place and text and the server's error. Returns what to send instead, if anything.
-Repair = Callable[[str, str, Any], tuple[Change, str] | None]
+# Is given a refused statement's place and text, the server's error and the session. Returns what to send instead.
+Repair = Callable[[str, str, Any, Any], tuple[Change, str] | None]
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,8 @@ class Dataset:
     parts: Sequence[Part] = field(repr=False, compare=False)  # run in order; the unit of progress
     repair: Repair | None = field(default=None, repr=False, compare=False)
     base: "Dataset | None" = field(default=None, repr=False, compare=False)  # what its first parts make
+    # Is given a server's settings, and returns those under which the data must be loaded for it.
+    loaded_with: Callable[[Mapping[str, Any]], dict[str, Any]] | None = field(default=None, repr=False, compare=False)
 
     def then(self, *sql: str) -> "Dataset":
         """This data set after some more SQL, such as ALTER TABLE."""

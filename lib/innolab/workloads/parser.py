@@ -70,7 +70,7 @@ def parse(
             raise LabError(f"{source}, line {line}: {str(error).rstrip('.')}.") from None
     if not any(isinstance(step, Statement) for step in steps):
         raise LabError(f"{source} holds no SQL statement.")
-    return Script(name, source, tuple(steps), weight, fresh)
+    return Script(name, source, tuple(steps), weight, fresh, text)
 
 
 def _draw(command: str, line: int, folder: Path) -> Draw:

@@ -87,6 +87,7 @@ class Script:
     steps: tuple[Step, ...]
     weight: int = 1
     fresh: bool = False  # the drawn values that it inserts into unique keys are yet to be made new
+    text: str = field(default="", repr=False, compare=False)  # as it was written, which binding leaves alone
 
     def statements(self) -> list[Statement]:
         return [step for step in self.steps if isinstance(step, Statement)]

@@ -100,7 +100,7 @@ def _write_scripts(kinds: _Kinds, out: Path, database: str) -> None:
         if script.values:
             (out / f"{script.name}{values.SUFFIX}").write_text(script.values, encoding="utf-8", errors="replace")
         weights[script.name], shape.rows = shape.weight, []
-    mix = {str(out.absolute() / f"{name}.sql"): weight for name, weight in weights.items()}
+    mix = {f"{name}.sql": weight for name, weight in weights.items()}
     heading = "# Each script with its weight, which is how often it ran. Delete a line to leave a script out.\n"
     listing = yaml.safe_dump({"workload": mix}, sort_keys=False, allow_unicode=True, width=math.inf)
     (out / LISTING).write_text(heading + listing, encoding="utf-8")

@@ -1,7 +1,7 @@
 /* An emulated disk: a library that is preloaded into a server, and holds each read, write and sync until a device of
  * the stated speed would have finished it. The bytes still go to the page cache, and nothing waits for the real disk.
  *
- * Data files are read and written as with O_DIRECT. The redo log and the binary log are buffered, as the kernel does
+ * Data files are read and written as with O_DIRECT. The logs, from redo to general, are buffered, as the kernel does
  * it, and pay for their bytes when they are synced. emulated_disk.py shares `struct device` through a file. */
 #undef _FORTIFY_SOURCE
 #include <errno.h>
@@ -17,7 +17,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { OTHER, DATA, REDO, BINLOG, KINDS };
+enum { OTHER, DATA, REDO, BINLOG, TEXT_LOG, KINDS };
 enum { FILES = 1 << 20, REQUEST_BYTES = 256 << 10, SECOND = 1000000000 };
 enum { TURN_BYTES = 16 << 10, SHORTEST_TURN_NS = 1000000, CREDIT_NS = 2000000, TIMER_SLACK_NS = 50000 };
 
@@ -114,6 +114,8 @@ static int kind_of(const char *path) {
     const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path, *datadir = getenv("INNOLAB_DISK_FOLDER");
     if (!device || !datadir || (path[0] == '/' && strncmp(path, datadir, strlen(datadir)))) return OTHER;
     if (!strncmp(name, "ib_logfile", 10) || !strncmp(name, "#ib_redo", 8)) return REDO;
+    const char *ending = strrchr(name, '.');
+    if (ending && (!strcmp(ending, ".log") || !strcmp(ending, ".CSV"))) return TEXT_LOG; /* log_output is FILE or TABLE */
     return strncmp(name, "binlog.", 7) ? DATA : BINLOG;
 }
 
