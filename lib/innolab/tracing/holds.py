@@ -11,6 +11,7 @@ from innolab.tracing.stepper import EFLAGS, FS_BASE, RAX, Registers
 
 _CARRY, _ZERO = 1, 64  # among the flags
 _WRITER = 2**16  # a writer takes at least this much from an InnoDB latch's word, and a reader takes 1
+_THREAD_BYTES = 2048  # glibc's record of a thread, whose flags it changes atomically
 _ARITHMETIC = {Mnemonic.XADD, Mnemonic.ADD, Mnemonic.SUB, Mnemonic.DEC}
 _READING = re.compile(r"rd_?lock|read_lock|lock_shared|s_lock|sux_lock")
 _WRITING = re.compile(r"wr_?lock|write_lock")
@@ -54,7 +55,7 @@ class Holds:
                 if counted_out and "mutex" not in call.function.lower():  # a first reader also changes 0 to 1
                     hold.mode = "shared"
                 return self._release(hold, at)
-        if not (instruction.atomic and added):
+        if not (instruction.atomic and added) or 0 <= address - before[FS_BASE] < _THREAD_BYTES:
             return
         stores_own_id = (old, added) == (0, before[FS_BASE])  # as MySQL 8's mutexes do
         if mode := "exclusive" if stores_own_id else _mode(instruction, old, added, call.function):
