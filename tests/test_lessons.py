@@ -3,8 +3,9 @@
 import pytest
 
 import innolab as lab
-from helpers import execute_here
+from helpers import execute_here, require
 from innolab.cli import notebooks
+from innolab.tracing import stepper
 
 
 def lesson(name, folder):
@@ -52,6 +53,16 @@ def test_which_commits_survive(tmp_path):
     assert sectors.loc["torn"].sum() == 16 and sectors.loc["as it was written"].sum() > 28
     assert sectors.loc["after recovery, doublewrite ON"].equals(sectors.loc["as it was written"])
     assert cells["recovery"].redo_mb.iloc[-1] >= 20
+
+
+@pytest.mark.slow
+def test_what_each_part_of_a_statement_costs(tmp_path):
+    require(stepper.missing())
+    cells = lesson("04_anatomy_of_a_query", tmp_path)
+    cost, totals = cells["cost"], cells["totals"]
+    assert cost.sum().to_dict() == totals.instructions.to_dict()
+    assert (cost["update 1"] > 500).all() and cells["share"]["other"] < 25  # each phase's functions are found
+    assert cells["yours"].query("kind == 'statement'").name.str.contains("SUM").all()
 
 
 @pytest.fixture(scope="module")

@@ -81,7 +81,7 @@ def test_a_known_program_is_counted_exactly(program):
     assert trace.calls.function[inner.caller].tolist() == ["twice", "twice", "look"]
     assert set(trace.steps.function[inner.start.iloc[0] : inner.end.iloc[0]]) == {"count_down"}
     spin = trace.locks.query("name == 'spin'")
-    assert (spin.end - spin.start).tolist() == [103, 103] and (trace.atomics.function == "critical").sum() == 2
+    assert (spin.end - spin.start).tolist() == [105, 105] and (trace.atomics.function == "critical").sum() == 2
 
 
 def test_its_lock_and_its_falsely_shared_line_are_found_and_its_pooled_object_is_not(program):
@@ -93,11 +93,12 @@ def test_its_lock_and_its_falsely_shared_line_are_found_and_its_pooled_object_is
         ("spin", "critical", "none", 0, 0, False),  # what it guards
         ("pool", "borrow", "exclusive", 2, 4, False),
         ("readers", "look", "shared", 1, 2, False),
+        ("flag", "serve", "none", 0, 2, False),
         ("running", "serve", "none", 0, 2, False),
         ("neighbours", "count_own", "none", 0, 0, True),
     }
     spin = lines.query("name == 'spin' and lock == 'exclusive'").squeeze()
-    assert (len(lines), spin.held_instructions, spin.moved_lines) == (6, 103, 1)
+    assert (len(lines), spin.held_instructions, spin.moved_lines) == (7, 105, 1)
 
 
 def test_the_count_is_valgrinds(program, tmp_path):

@@ -9,6 +9,7 @@
 
 LINE struct { char word; LINE long guarded; } spin;
 LINE struct { volatile long of[2]; LINE char end; } neighbours;
+LINE struct { char raised; LINE char end; } flag;
 LINE struct { long count; LINE char end; } running;
 LINE struct { pthread_rwlock_t lock; LINE char end; } readers = {PTHREAD_RWLOCK_INITIALIZER};
 LINE struct { pthread_mutex_t mutex; int used; LINE struct { LINE volatile long value; } objects[2]; } pool;
@@ -17,8 +18,9 @@ LINE struct { pthread_mutex_t mutex; int used; LINE struct { LINE volatile long 
 __asm__(".type count_down, @function\ncount_down: mov $1000, %ecx\n1: dec %ecx\njnz 1b\nret\n.size count_down, .-count_down");
 /* 2 instructions of its own, then count_down twice: by a call, and by a jump */
 __asm__(".type twice, @function\ntwice: call count_down\njmp count_down\n.size twice, .-twice");
-/* The lock is taken by the exchange, and released 2 + 2 * 50 + 1 instructions later by a plain store. */
-__asm__(".type critical, @function\ncritical: mov $1, %al\nxchg %al, spin(%rip)\nincq spin+64(%rip)\nmov $50, %ecx\n"
+/* The lock is taken by the exchange, and released 4 + 2 * 50 + 1 instructions later by a plain store. */
+__asm__(".type critical, @function\ncritical: mov $1, %al\nxchg %al, spin(%rip)\ntest %al, %al\njnz critical\n"
+        "incq spin+64(%rip)\nmov $50, %ecx\n"
         "1: dec %ecx\njnz 1b\nmovb $0, spin(%rip)\nret\n.size critical, .-critical");
 void count_down(void), twice(void), critical(void);
 
@@ -63,7 +65,9 @@ static void *serve(void *number) {
     for (char request; read(sockets[me], &request, 1) == 1;) {
         if (request == 'k') {
             __atomic_fetch_add(&running.count, 1, __ATOMIC_SEQ_CST);
+            __atomic_store_n(&flag.raised, 1, __ATOMIC_SEQ_CST);
             twice(), critical(), count_own(me), look(), borrow();
+            __atomic_store_n(&flag.raised, 0, __ATOMIC_SEQ_CST);
             __atomic_fetch_sub(&running.count, 1, __ATOMIC_SEQ_CST);
         }
         if (request == 'm') request = (char)mixed();

@@ -44,11 +44,14 @@ from .probes.waits import mutex_waits as mutex_waits
 from .results.folder import read_run as read_run
 from .results.run import Run as Run
 from .scaling.costs import handover_costs as handover_costs
+from .scaling.drawing import plot_forecast as plot_forecast
 from .scaling.forecast import forecast as forecast
+from .scaling.published import published as published
 from .scaling.usl import fit_usl as fit_usl
 from .servers.public import sandbox as sandbox
 from .study.parameters import Parameter as Parameter
 from .study.study import Study as Study
+from .tracing.drawing import plot_trace as plot_trace
 from .tracing.sharing import shared_lines as shared_lines
 from .tracing.statement import trace as trace
 from .tuning.knobs import knobs as knobs

@@ -87,9 +87,14 @@ def judge(claim: Claim, estimate: Estimate | None, smoke: bool = False) -> Findi
     )
 
 
-def observed(claim: str, holds: bool, why: str) -> Finding:
+def observed(claim: str, holds: bool | None, why: str, figure_id: str = "", smoke: bool = False) -> Finding:
+    """Of an article's figure, a yes or no can show only the mechanism."""
+    unjudged = judge(Claim(claim, figure_id), None if holds is None else Estimate(1.0), smoke)
+    if holds is None or (figure_id and smoke):
+        return replace(unjudged, measured=math.nan)
     verdict, answer = ("reproduced", "yes") if holds else ("contradicted", "no")
-    return Finding("", claim, "", math.nan, math.nan, math.nan, verdict, why, "", answer)
+    match, answer = ("mechanism" if holds else "", "") if figure_id else ("", answer)
+    return Finding(figure_id, claim, unjudged.article_value, math.nan, math.nan, math.nan, verdict, why, match, answer)
 
 
 def _verdict(estimate: Estimate, claim: Claim) -> tuple[str, str]:

@@ -202,9 +202,10 @@ class Study:
         finding = findings.judge(asked, estimate, smoke=self.parameters.profile == "smoke")
         return self._conclude(finding, estimate, (label, article))
 
-    def observe(self, claim: str, holds: bool, why: str = "") -> pd.DataFrame:
+    def observe(self, claim: str, holds: bool | None, why: str = "", figure_id: str = "") -> pd.DataFrame:
         """Store a finding that needs no interval, because the server says yes or no."""
-        return self._conclude(findings.observed(claim, bool(holds), why), holds, ("", None))
+        finding = findings.observed(claim, holds, why, figure_id, self.parameters.profile == "smoke")
+        return self._conclude(finding, holds, ("", None))
 
     def figure(self, name: str, data: pd.DataFrame, note: str = "") -> None:
         """Caption the current figure, save it under `name` and show it. `data` holds the plotted numbers.

@@ -11,7 +11,8 @@ from innolab.tracing import stepper, symbols
 from innolab.tracing.stepper import REGISTERS, Registers
 
 LINE = 64  # bytes in a cache line
-_LONGEST = 15
+_LONGEST = 15  # bytes in an instruction
+_SOON = 8  # instructions, within which a lock's code looks at what it has found
 _PLACES = {getattr(Register, name): at for at, name in enumerate(REGISTERS) if name[0] == "R"}
 _SEGMENTS = {Register.FS: REGISTERS.index("FS_BASE"), Register.GS: REGISTERS.index("GS_BASE")}
 _WRITING = {OpAccess.WRITE, OpAccess.COND_WRITE, OpAccess.READ_WRITE, OpAccess.READ_COND_WRITE}
@@ -48,6 +49,7 @@ class Instruction:
     flow: str  # call, return, jump, system or nothing
     memory: tuple[Operand, ...]  # but for what the stack pointer addresses, which no other thread uses
     atomic: bool
+    only_stores: bool  # an exchange whose result is not looked at, which is how compilers write an atomic store
     repeats: bool  # a string instruction, which takes a step for each element
 
     def source(self, registers: Registers) -> int | None:
@@ -120,12 +122,24 @@ class Code(dict[int, Instruction]):
             flow="system" if decoded.mnemonic == Mnemonic.SYSCALL else _FLOWS.get(decoded.flow_control, ""),
             memory=tuple(_operand(one, decoded) for one in used if not one.vsib_size),
             atomic=atomic,
+            only_stores=exchanges and not self._uses_result(decoded),
             repeats=decoded.is_string_instruction and (decoded.has_rep_prefix or decoded.has_repne_prefix),
         )
         return self[address]
 
     def _decode(self, address: int) -> iced.Instruction:
         return iced.Decoder(64, self.read(address, _LONGEST), ip=address).decode()
+
+    def _uses_result(self, exchange: iced.Instruction) -> bool:
+        result, following = iced.RegisterExt.full_register(exchange.op1_register), exchange
+        for _ in range(_SOON):
+            following = self._decode(following.next_ip)
+            for used in self._describe(following).used_registers():
+                if iced.RegisterExt.full_register(used.register) == result:
+                    return used.access not in (OpAccess.WRITE, OpAccess.COND_WRITE)
+            if following.flow_control != FlowControl.NEXT:
+                return following.flow_control == FlowControl.RETURN and result == Register.RAX
+        return False
 
     def _function(self, decoded: iced.Instruction) -> str:
         file, offset = self.locate(decoded.ip)

@@ -55,7 +55,8 @@ class Holds:
                 if counted_out and "mutex" not in call.function.lower():  # a first reader also changes 0 to 1
                     hold.mode = "shared"
                 return self._release(hold, at)
-        if not (instruction.atomic and added) or 0 <= address - before[FS_BASE] < _THREAD_BYTES:
+        own_flags = 0 <= address - before[FS_BASE] < _THREAD_BYTES
+        if not (instruction.atomic and added) or instruction.only_stores or own_flags:
             return
         stores_own_id = (old, added) == (0, before[FS_BASE])  # as MySQL 8's mutexes do
         if mode := "exclusive" if stores_own_id else _mode(instruction, old, added, call.function):

@@ -34,6 +34,19 @@ class Trace:
     atomics: pd.DataFrame = field(repr=False)
     locks: pd.DataFrame = field(repr=False)
 
+    @property
+    def timeline(self) -> pd.DataFrame:
+        """All but the single steps in one table, which Study.record can store and plot_trace can draw."""
+        locks, system, atomics = self.locks, self.system_calls, self.atomics
+        parts = [
+            self.statements.assign(kind="statement", name=self.statements.sql),
+            self.calls.assign(kind="call", name=self.calls.function),
+            locks.assign(kind=locks.lock + " lock", name=locks.name.where(locks.name != "", locks.function)),
+            system.assign(kind="system call", start=system["at"], end=system["at"]),
+            atomics.assign(kind="atomic", name=atomics.function, start=atomics["at"], end=atomics["at"]),
+        ]
+        return pd.concat(parts, ignore_index=True)[["kind", "name", "start", "end", "depth", "own"]]
+
 
 def trace(server: Server, sql: clients.Sql) -> Trace:
     """Follow a statement, or a list that makes a transaction, through a sandbox, one instruction at a time."""
