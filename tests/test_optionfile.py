@@ -91,6 +91,20 @@ def test_includes_take_effect_in_order_and_a_missing_one_is_reported(tmp_path, e
     assert [line.origin.line for line in lines if line.action == "missing"] == [4, 5, 6]
 
 
+def test_a_copied_file_includes_the_copies_beside_it_and_not_this_machines_own(tmp_path, engine, monkeypatch):
+    monkeypatch.setattr(optionfile, "_SYSTEM", system := tmp_path / "etc")
+    files = {"etc/mysql/conf.d/a.cnf": "back_log=1", "etc/mysql/more.cnf": "max_connections=1"}
+    files["copy/conf.d/a.cnf"] = "back_log=2"
+    includes = f"!includedir {system}/mysql/conf.d/\n!include {system}/mysql/more.cnf"
+    for name, text in (files | {"etc/mysql/my.cnf": includes, "copy/my.cnf": includes}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"[mysqld]\n{text}\n")
+    assert sanitise.settings(sanitise.sanitise(tmp_path / "copy/my.cnf", engine)) == {"back_log": "2"}
+    assert actions(tmp_path / "copy/my.cnf", engine)["!include more.cnf"] == "missing"
+    in_place = sanitise.settings(sanitise.sanitise(system / "mysql/my.cnf", engine))
+    assert in_place == {"back_log": "1", "max_connections": "1"}
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

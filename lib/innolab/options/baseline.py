@@ -33,6 +33,10 @@ class Baseline:
         return {**self._options, "settings": self._settings_for, "strict": False, "read_back": self._reader}
 
     @property
+    def engine(self) -> Engine:
+        return self._engine
+
+    @property
     def variables(self) -> Mapping[str, str]:
         """As the running server shows them."""
         return self._variables

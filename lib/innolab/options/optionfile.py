@@ -8,6 +8,7 @@ from pathlib import Path
 from innolab import textfile
 from innolab.errors import LabError
 
+_SYSTEM = Path("/etc")
 _ESCAPES = {"b": "\b", "t": "\t", "n": "\n", "r": "\r", "s": " ", "\\": "\\", '"': '"', "'": "'"}
 _BEFORE_COMMENT = re.compile(r"""(?:[^#'"]|'(?:\\.|[^'\\])*(?:'|\\?$)|"(?:\\.|[^"\\])*(?:"|\\?$))*""")
 
@@ -71,6 +72,15 @@ def _included(
     if not (match := re.fullmatch(r"!\s*(include|includedir)\s+(.+)", line)):
         raise LabError(f"{file}, line {number}: expected !include FILE or !includedir FOLDER.")
     directive, target = f"!{match[1]}", file.parent / match[2]
+    if target.is_relative_to(_SYSTEM) and not any(path.is_relative_to(_SYSTEM) for path in (file.absolute(), *above)):
+        # This file is a copy, so the path is one on its own machine. What this machine has there is another server's.
+        tails = [Path(*target.parts[start:]) for start in range(1, len(target.parts))]
+        home = above[0].parent if above else None
+        copies = [home / tail for tail in tails if home and (home / tail).exists()]
+        if not copies:
+            yield Include(file, number, f"{directive} {target.name}", "there is no copy of it beside the option file")
+            return
+        target = copies[0]
     try:
         found = sorted(p for p in target.iterdir() if p.suffix == ".cnf") if match[1] == "includedir" else [target]
     except OSError as error:

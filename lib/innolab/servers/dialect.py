@@ -18,6 +18,7 @@ _FEATURES = {
     "initialize": ((5, 7, 6), (999,)),  # the older ones bootstrap from SQL files
     "tls": ((5, 7, 28), (10, 4)),  # earlier builds speak only TLS versions that clients now refuse
     "tcp": ((5, 5, 24), (5, 5, 23)),  # before these, a wrong password could log in (CVE-2012-2122)
+    "large_redo": ((5, 6, 3), (10, 0)),  # before these, the log files together must be smaller than 4 GB
     "recreates_redo": ((5, 0), (999,)),  # starts without redo files after a clean stop
 }
 # Later versions that lack it all the same: from the first of a pair, and up to the second.
@@ -67,6 +68,12 @@ def _adaptive_flushing(engine: Engine, value: Any) -> Settings:
     return {"innodb_adaptive_flushing": value, **wake}
 
 
+def _query_cache(engine: Engine, value: Any) -> Settings:
+    # When it starts, MariaDB turns on a cache that has a size, whatever its type.
+    sized_on = engine.flavor == "mariadb" and not normal(value)
+    return {"query_cache_type": value} | ({"query_cache_size": 0} if sized_on else {})
+
+
 def _table_caches(engine: Engine, value: Any) -> Settings:
     # MariaDB's table_open_cache counts for each instance, and it drops instances to stay within its open files.
     return {"table_open_cache_instances": value} | ({"table_open_cache": 400} if engine.flavor == "mariadb" else {})
@@ -79,6 +86,7 @@ _TRANSLATIONS: dict[str, Callable[[Engine, Any], Settings]] = {
     "innodb_support_xa": lambda engine, value: {"innodb_support_xa": engine.series.endswith("-5.7") or value},
     "table_open_cache_instances": _table_caches,
     "innodb_adaptive_flushing": _adaptive_flushing,
+    "query_cache_type": _query_cache,
     "log_bin": lambda engine, value: {"log_bin": bool(normal(value))} | ({"server_id": 1} if normal(value) else {}),
 }
 _VARIABLE_ALIASES = {"transaction_isolation": "tx_isolation"}

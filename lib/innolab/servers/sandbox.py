@@ -62,6 +62,8 @@ class Sandbox(Instance):
         self._process: Popen[bytes] | None = None
         self._asked, self._lacking = dialect.translate(engine, settings)
         self._room = dialect.translate(engine, _room_for(connections))[0]
+        if not strict:  # a user's baseline has the engine's own table cache, which may be what holds it back
+            del self._room["table_open_cache"]
         for name in ("max_connections", "max_prepared_stmt_count"):
             if name in self._asked and not strict:  # a baseline that was written for other load must not refuse ours
                 self._asked[name] = max(sizes.parse(self._asked[name]), self._room[name])

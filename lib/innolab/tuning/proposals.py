@@ -9,10 +9,11 @@ import pandas as pd
 from innolab import progress, sizes
 from innolab.host import machine
 from innolab.servers import dialect
+from innolab.servers.engines import Engine
 
 _MB = 2**20
 _MANY_ROWS = 50
-_REDO_FOR_S, _MOST_REDO = 120, 4096 * _MB
+_REDO_FOR_S = 120
 
 
 class Proposal(NamedTuple):
@@ -21,11 +22,16 @@ class Proposal(NamedTuple):
     why: str
 
 
-def propose(trial: pd.Series, counters: pd.DataFrame, variables: Mapping[str, str]) -> list[Proposal]:
+def propose(trial: pd.Series, counters: pd.DataFrame, variables: Mapping[str, str], engine: Engine) -> list[Proposal]:
     """`counters` has the trial's measured seconds, as rates, and `variables` the settings that it ran with."""
     numbers = {name: value for name, text in variables.items() if not isinstance(value := dialect.normal(text), str)}
     rates = counters.mean(numeric_only=True)
-    found = [*_memory(trial, rates, numbers), *_flushing(counters, rates, numbers), *_brakes(trial, rates, numbers)]
+    most_redo = (4000 if dialect.lacks(engine, "large_redo") else 4096) * _MB
+    found = [
+        *_memory(trial, rates, numbers),
+        *_flushing(counters, rates, numbers, most_redo),
+        *_brakes(trial, rates, numbers),
+    ]
     return [one for one in found if one.setting in variables or one.setting == "innodb_redo_log_capacity"]
 
 
@@ -51,13 +57,13 @@ def _memory(trial: pd.Series, rates: pd.Series, now: Mapping[str, float]) -> Ite
         yield Proposal("table_open_cache", "4000", f"{rates.tables_opened_per_s:,.0f} tables are opened a second")
 
 
-def _flushing(counters: pd.DataFrame, rates: pd.Series, now: Mapping[str, float]) -> Iterator[Proposal]:
+def _flushing(counters: pd.DataFrame, rates: pd.Series, now: Mapping[str, float], most_redo: int) -> Iterator[Proposal]:
     lsn = counters.dropna(subset="lsn")
     written = (lsn.lsn.iloc[-1] - lsn.lsn.iloc[0]) / (lsn.t_s.iloc[-1] - lsn.t_s.iloc[0]) if len(lsn) > 1 else 0
     files = now.get("innodb_log_files_in_group", 1)
     capacity = now.get("innodb_redo_log_capacity") or now.get("innodb_log_file_size", 0) * files
-    if written and capacity < min(written * _REDO_FOR_S / 2, _MOST_REDO):
-        size = min(2 ** math.ceil(math.log2(written * _REDO_FOR_S)), _MOST_REDO)
+    if written and capacity < min(written * _REDO_FOR_S / 2, most_redo):
+        size = min(2 ** math.ceil(math.log2(written * _REDO_FOR_S)), most_redo)
         why = f"{written / _MB:.1f} MB a second fill a log of {progress.size(capacity)} in {capacity / written:.0f} s"
         yield Proposal("innodb_redo_log_capacity", _size(size), why)
     flushed, allowed = rates.pages_flushed_per_s, now["innodb_io_capacity"]

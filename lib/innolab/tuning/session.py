@@ -16,11 +16,14 @@ from innolab.errors import LabError
 from innolab.live.stalls import stalls
 from innolab.options.baseline import Baseline
 from innolab.results.run import Run
+from innolab.servers import dialect
 from innolab.study.study import Study
-from innolab.tuning import proposals, recommendation
+from innolab.tuning import proposals, recommendation, restarting
 from innolab.tuning.knobs import Knob
 from innolab.tuning.recommendation import parts
+from innolab.tuning.restarting import Restart
 from innolab.tuning.search import search
+from innolab.workloads.datasets import sbtest
 
 # objective: its column, that column in words, and its gain in words
 _OBJECTIVES = {
@@ -60,7 +63,7 @@ class Tuning:
     def attempt(self, **settings: Any) -> Run:
         """One trial with these settings changed, unless the run holds it already."""
         name = " ".join(["try", *(f"{name}={value}" for name, value in sorted(settings.items()))])
-        arms = [self.baseline.arm(settings)] if self.baseline else []
+        arms = [self._arm(settings)] if self.baseline else []
         run = self.study.measure(name, arms, repeats=1, tolerant=bool(settings), family="tries", **self._options)
         if not settings and run.trials.empty:
             raise LabError(f"The baseline could not be measured: {run.failed.reason.iloc[-1]}.")
@@ -91,7 +94,7 @@ class Tuning:
         rows, run, spent = [], self.attempt(), 0.0
         for number in range(1, _ROUNDS + 1):
             known = {**self.baseline.variables, **settings}
-            found = proposals.propose(run.trials.iloc[0], self._counters(run), known)
+            found = proposals.propose(run.trials.iloc[0], self._counters(run), known, self.baseline.engine)
             refusals = {one.setting: self._refusal({one.setting: one.value}) for one in found}
             if allowed := {one.setting: one.value for one in found if not refusals[one.setting]}:
                 run = self.attempt(**(settings := settings | allowed))
@@ -157,7 +160,9 @@ class Tuning:
         tries = self.ranked()
         gain = self.gain(confirmation.trials) if confirmation else None
         tuned = self._tuned(confirmation) if confirmation and len(confirmation.trials) else None
-        notes = [f"It weakens durability ({risk})." for risk in parts(None if tuned is None else tuned.risk)]
+        restart = self._restart(tuned) if tuned is not None and gain and self._is_shown(gain) else None
+        refusal = [f"It is not recommended. {restart.refusal}"] if restart and restart.refusal else []
+        notes = refusal + [f"It weakens durability ({risk})." for risk in parts(None if tuned is None else tuned.risk)]
         notes += [f"Set aside: {why}." for why in tries.set_aside[tries.set_aside != ""].unique()[:3]]
         nothing = "No change ran fairly and took effect." if len(tries) > 1 else "No setting was found worth trying."
         claim = self._claim()
@@ -170,17 +175,43 @@ class Tuning:
             untestable=None if confirmation else nothing,
             note=" ".join(notes),
         )
-        if tuned is not None and gain and self._is_shown(gain):
+        if tuned is not None and gain and self._is_shown(gain) and not refusal:
             asked = tries.changes[(tries.in_force == tuned.changes) & (tries.changes != tuned.changes)]
             remarks = [f"Asked for as {lines}, which the server changed." for lines in asked[:1]]
+            remarks += restart.in_words() if restart else []
             text = recommendation.for_a_gain(tuned, self._measure, gain, self.study.run.table("baseline"), remarks)
         else:
             best = [] if tuned is None else [f"The best try was {tuned.changes}.", f"Gain in {self._measure}: {gain}."]
             first = self.study.run.experiment("try")
             advice = proposals.beyond_settings(first.trials.iloc[0], first.table("scripts"), self._counters(first))
-            text = recommendation.for_none([finding.why.iloc[0], *best, *advice])
+            text = recommendation.for_none([*(refusal or finding.why.head(1)), *best, *advice])
         self.study.save("recommended.cnf", text)
         return text
+
+    def _restart(self, tuned: pd.Series) -> Restart | None:
+        """What came of restarting the baseline with the lines. The lab never restarts an existing server."""
+        stored = self.study.run.table("restart").reindex(columns=Restart._fields).astype(object).fillna("")
+        if list(stored.lines) == [tuned.changes]:
+            return Restart(*stored.iloc[0])
+        if not self.baseline or "existing" in self.baseline.options:
+            return None
+        restart = restarting.tried(self.baseline, tuned.changes, tuned.in_force, self.load.get("data") or sbtest())
+        self.study.save("restart.csv", pd.DataFrame([restart]))
+        return restart
+
+    def _arm(self, wanted: Mapping[str, Any] | str) -> dict[str, Any]:
+        """A setting that was reduced to fit is not tuned, or a value below the user's own could pass for a gain."""
+        assert self.baseline
+        arm = self.baseline.arm(wanted)
+        changed = {line.partition("=")[0] for line in parts(arm["changes"])}
+        redo = {"innodb_redo_log_capacity", *dialect.OLDER_REDO}
+        for row in self.baseline.report.query("action == 'reduced'").itertuples():
+            if changed & (redo if row.option in redo else {row.option}):
+                raise LabError(
+                    f"{row.option} cannot be tuned here, since the baseline's was reduced {row.why}. "
+                    "Tune it on a machine that can hold the real value."
+                )
+        return arm
 
     def _claim(self) -> findings.Claim:
         return findings.Claim(
@@ -195,7 +226,7 @@ class Tuning:
 
     def _compare(self, name: str, baseline: str, tuned: str, **design: Any) -> Run:
         sides = {"baseline": baseline, "tuned": tuned}
-        arms = [{"arm": arm, **self.baseline.arm(lines)} for arm, lines in sides.items()] if self.baseline else []
+        arms = [{"arm": arm, **self._arm(lines)} for arm, lines in sides.items()] if self.baseline else []
         return self.study.measure(name, arms, paired=True, **design, **self._options)
 
     @staticmethod
@@ -212,9 +243,8 @@ class Tuning:
         return difference(both, self.column, of={"arm": name}, to={"arm": "the baseline"}).doubt
 
     def _refusal(self, settings: Mapping[str, str]) -> str:
-        assert self.baseline
         try:
-            self.baseline.arm(settings)
+            self._arm(settings)
         except LabError as error:
             progress.note(str(error))
             return str(error)
