@@ -2,11 +2,13 @@ import os
 import subprocess
 import sys
 
+import nbformat
 import pytest
 
 import innolab as lab
 from helpers import NOTEBOOKS, ROOT, innolab, write_study
 from innolab.analysis import articles
+from innolab.cli import report
 from innolab.study.parameters import load_yaml, resolve
 
 
@@ -116,6 +118,16 @@ def test_compare_runs_writes_into_its_run_dir_but_never_into_a_run(tmp_path):
     lab.Study("test", {"run_dir": tmp_path / "run"})
     with pytest.raises(lab.LabError, match="holds a run"):
         lab.Study("compare_runs", {"run_dir": tmp_path / "run"}, measures=False)
+
+
+def test_a_report_shows_no_account_or_host_from_the_parameters(tmp_path):
+    notebook = nbformat.v4.new_notebook()
+    source = '# Parameters\nserver = "mysql://ann@db.example/shop"\nthreads = [1, 8]\n'
+    notebook.cells = [nbformat.v4.new_code_cell(source, metadata={"tags": ["injected-parameters"]})]
+    report.write(notebook, tmp_path)
+    for name in ("report.html", "executed.ipynb"):
+        text = (tmp_path / name).read_text()
+        assert "threads" in text and "ann@" not in text and "db.example" not in text
 
 
 def test_levels_that_look_like_numbers_stay_apart():

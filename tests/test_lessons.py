@@ -126,7 +126,7 @@ def test_a_replay_does_not_pass_stored_steps_off_as_new_ones():
     notebook = notebooks.load("02_snapshots_and_locks")
     for cell in notebook.cells:
         cell.source = cell.source.replace("balance + 5", "balance + 6")
-    with pytest.raises(lab.LabError, match="no server to play other steps"):
+    with pytest.raises(lab.LabError, match="first.csv from this function"):
         execute_here(notebook, mode="replay")
 
 

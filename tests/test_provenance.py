@@ -57,6 +57,22 @@ def test_a_plain_value_rests_on_the_variables_that_its_cell_names(tmp_path):
         study.observe("second", True)
 
 
+def test_findings_from_before_and_after_an_edited_setting_never_stand_together(tmp_path):
+    namespace = {"run_dir": tmp_path, "In": [""], "pool_mb": 128}
+    study = lab.Study("test", namespace)
+
+    def cell(name, reads):
+        namespace["In"].append(f"table = recorded(study, '{name}', {reads})")
+        study.claim(name, lab.mean(recorded(study, name, namespace.get(reads, 1)).lost_pct), null=0)
+
+    cell("first", "pool_mb"), cell("second", "pool_mb"), cell("third", "1")
+    namespace["pool_mb"] = 256
+    cell("first", "pool_mb")
+    assert claims(study) == ["third", "first"]
+    cell("second", "pool_mb")
+    assert claims(study) == ["third", "first", "second"]
+
+
 def test_a_value_that_cannot_be_traced_rests_on_everything_and_waits_for_a_stopped_measurement(study):
     recorded(study, "first", 1), recorded(study, "second", 5)
     study.observe("it holds", True)

@@ -52,11 +52,14 @@ def test_a_load_that_would_fill_the_disk_stops_the_run_and_frees_its_room(study,
     folders, spare = set(), room.spare
 
     def little(folder):
+        if not (folder / "run").is_symlink():  # no sandbox
+            return spare(folder)
         folders.add(folder)
-        return spare(folder) if folder == paths.cache() else 300 * MB - room._taken(folder)
+        return 300 * MB - room._taken(folder)
 
     monkeypatch.setattr(room, "spare", little)
-    options = BRIEF | {"data": data, "engine": "mysql-5.5", "seconds": 300, "repeats": 3, "threads": 2}
+    options = BRIEF | {"data": data, "engine": "mysql-5.5", "seconds": 60, "repeats": 2, "threads": 2}
+    at_most_500_mb = "INSERT INTO heap SELECT REPEAT('x', 500000) FROM DUAL WHERE :serial < 1000;"
     with pytest.raises(lab.LabError, match="stopped before it filled the disk"):
-        study.measure("load", [{}], workload="INSERT INTO heap VALUES (REPEAT('x', 500000));", **options)
-    assert [folder for folder in folders if folder.exists()] == [paths.cache()] and study.run.failed.empty
+        study.measure("load", [{}], workload=at_most_500_mb, **options)
+    assert folders and not any(folder.exists() for folder in folders) and study.run.failed.empty

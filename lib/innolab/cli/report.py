@@ -1,5 +1,6 @@
 """An executed notebook, as it is kept in the run folder."""
 
+import ast
 from pathlib import Path
 
 import nbformat
@@ -7,11 +8,17 @@ import nbformat
 from innolab import progress
 from innolab.cli.page import page
 from innolab.results import folder as store
+from innolab.store.request import anonymous
+from innolab.study import cells
 
 
 def keep(notebook: nbformat.NotebookNode, folder: Path) -> Path:
     notebook.metadata.pop("papermill", None)  # it holds local paths
     for cell in notebook.cells:
+        if "injected-parameters" in cell.metadata.get("tags", []):  # as in the manifest, with no account or host
+            given = {name: ast.unparse(value) for name, value in cells.assigned(cell.source).items()}
+            lines = [f"{name} = {_anonymous(text)}" for name, text in given.items()]
+            cell.source = "\n".join(["# Parameters", *lines])
         if "outputs" in cell:
             cell.outputs = [output for output in cell.outputs if progress.EVENT not in output.get("data", {})]
     return _write(folder / "executed.ipynb", nbformat.writes(notebook))
@@ -23,6 +30,13 @@ def write(notebook: nbformat.NotebookNode, folder: Path) -> None:
     _write(folder / "report.html", page(notebook, folder))
     if (folder / "manifest.json").exists() and (manifest := store.read_manifest(folder)).pop("report_due", False):
         store.write_manifest(folder, manifest)
+
+
+def _anonymous(value: str) -> str:
+    try:
+        return repr(anonymous(ast.literal_eval(value)))
+    except ValueError:  # papermill writes infinity as a call
+        return value
 
 
 def _write(path: Path, text: str) -> Path:

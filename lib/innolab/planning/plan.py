@@ -197,4 +197,4 @@ def _usable_memory() -> int:
 
 def _usable_disk() -> int:
     paths.cache().mkdir(parents=True, exist_ok=True)
-    return max(0, room.spare(paths.cache()))
+    return max(0, min(map(room.spare, [paths.cache(), *paths.cache().glob("sandboxes")])))  # that may be a link

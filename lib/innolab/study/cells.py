@@ -10,6 +10,10 @@ def history(namespace: Mapping[str, Any]) -> list[str]:
     return namespace.get("In", [])
 
 
+def running(namespace: Mapping[str, Any]) -> str:
+    return "".join(history(namespace)[-1:])
+
+
 def injected(namespace: Mapping[str, Any]) -> list[str]:
     """The parameters that papermill has set, in a cell of its own."""
     return [name for cell in history(namespace) if cell.startswith("# Parameters\n") for name in assigned(cell)]

@@ -124,7 +124,7 @@ class Study:
         if self._replayed:
             self._replayed.measure(name, arms, options, design)
         else:
-            with self._measuring(f"The experiment {name}") as measured:
+            with self._measuring(name) as measured:
                 if workload_edited:
                     measured.follow_files()
                 measured.measure(name, arms, options, design, family, goal if careful else None)
@@ -145,7 +145,7 @@ class Study:
         if self._replayed:
             self._replayed.record(name, observe)
         else:
-            with self._measuring(f"The table {name}") as measured:
+            with self._measuring(f"{name}.csv") as measured:
                 measured.record(name, observe)
         table = self._basis.run.table(name)
         self._basis.handed_out |= sources.of(table)
@@ -153,8 +153,8 @@ class Study:
 
     def compare(self, trials: pd.DataFrame, column: str, factor: str) -> pd.DataFrame:
         """Draw each level of `factor` against its first, store the figure and the findings, and return the ratios."""
-        own = [source.name for source in sources.of(trials) or self._basis.of(trials)]
-        self._basis.of(trials)
+        basis = self._basis.of(trials)
+        own = [source.name for source in sources.of(trials) or basis]
         if not comparisons.has_columns(trials, column, factor) or trials[factor].nunique() < 2:
             raise LabError(f"These trials do not have {column} at two levels of {factor}, so nothing can be compared.")
         factors = dict.fromkeys(name for plan in self._plans(own) for name in plan["factors"])
@@ -262,17 +262,18 @@ class Study:
         return [plan for name, plan in self._basis.run.manifest.get("experiments", {}).items() if name in names]
 
     @contextmanager
-    def _measuring(self, what: str) -> Iterator["Measured"]:
+    def _measuring(self, name: str) -> Iterator["Measured"]:
         """However it ends, what rested on the data that it replaced or added to is withdrawn."""
         if not self._measured:
             raise LabError("This study was opened with measures=False, so it has no run to measure into.")
-        self._basis.cut_short, changes = what, self._measured.journal.changes
+        self._basis.cut_short, changes = name, self._measured.journal.changes
         try:
             yield self._measured
             self._basis.cut_short = ""
         finally:
             self._basis.run = self.run
-            if self._measured.journal.changes > changes:
+            self._basis.measured(name, replaced := self._measured.journal.changes > changes)
+            if replaced:
                 if count := self._conclusions.withdraw(self._basis.holds):
                     progress.note(f"  Findings on the earlier data are withdrawn: {count}. Run the cells below again.")
                 self._store_findings()
