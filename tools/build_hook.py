@@ -20,7 +20,7 @@ class Bundle(BuildHookInterface):
                 include[str(path)] = f"innolab/bundle/{path.relative_to(root)}"
 
         compiler = runpy.run_path(str(root / "lib/innolab/programs/compiler.py"))
-        for program in ("driver", "disk"):
+        for program in ("driver", "replay", "disk"):
             built = Path(self.scratch.name) / program
             if problem := compiler["build"](program, built):
                 self.app.display_warning(f"Installing without the native driver and the emulated disk: {problem}")

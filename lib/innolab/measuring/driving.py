@@ -53,11 +53,14 @@ class DrivenArm:
         self._next_sample = 0.0  # in seconds of this trial's own load
 
         self.readings.examined = checks.scripts(job, (*setup.beside_scripts, *setup.scripts))
-        self._driver = stack.enter_context(closing(DRIVERS[self.load.driver](job)))
+        supplied = self.load.supplied
+        self._driver = stack.enter_context(closing((supplied.open if supplied else DRIVERS[self.load.driver])(job)))
         self.readings.columns |= {"prepared": self._driver.prepared} | (
             {"io": self._driver.io} if self._driver.io else {}
         )
-        if server.pid and self._driver.pids:
+        if supplied:
+            self.readings.columns |= {"driver": "supplied", "threads": supplied.threads}
+        elif server.pid and self._driver.pids:
             checks.transport(server, job, self.load.transport)
         self._beside = None
         if self.load.beside:

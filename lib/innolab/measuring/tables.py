@@ -75,8 +75,9 @@ def of(readings: Readings, setup: Setup) -> tuple[dict[str, Any], dict[str, pd.D
         **(stalls.summary(intervals, steps, load.rate) if load.sample else {}),
         **readings.columns,
     }
+    names = [script.name for script in setup.scripts] or sorted(total.scripts | total.failed)
     return _rounded(row), {
-        "scripts": pd.DataFrame(_rounded(_of_script(script.name, total, readings)) for script in setup.scripts),
+        "scripts": pd.DataFrame(_rounded(_of_script(name, total, readings)) for name in names),
         "intervals": intervals,
         "steps": steps,
         "metrics": pd.DataFrame(metrics, columns=["t_s", "metric", "value"]),

@@ -115,7 +115,9 @@ def make(name: str, trials: Sequence[Trial], design: Design) -> Plan:
         "seconds": round(sum(group.seconds() for group in groups)),
         "memory_bytes": max((group.memory_bytes() for group in groups), default=0),
         "disk_bytes": max((group.disk_bytes() for group in groups), default=0) + sum(snapshots.values()),
-        "workloads": sorted({f"{'+'.join(s.name for s in one.scripts)} on {one.server.data.name}" for one in setups}),
+        "workloads": sorted(
+            {f"{'+'.join(s.name for s in one.scripts) or 'a log'} on {one.server.data.name}" for one in setups}
+        ),
         "emulated_disks": sorted({server.disk.in_words() for server in servers if server.disk}),
         "skipped": skipped,
         "notes": notes,

@@ -14,6 +14,7 @@ from innolab import sizes
 from innolab.errors import LabError, did_you_mean, listed
 from innolab.host import topology
 from innolab.load.drivers import DRIVERS
+from innolab.load.interface import Driver, Job
 from innolab.planning.arms import Arm
 from innolab.processes import SPECULATION, Placement
 from innolab.results import schema
@@ -57,6 +58,15 @@ class Existing(Protocol):
     ) -> AbstractContextManager[Instance]: ...
 
 
+class Supplied(Protocol):
+    """A load that a tool drives itself, in place of scripts."""
+
+    threads: int
+    connections: int  # the most that it may open
+
+    def open(self, job: Job) -> Driver: ...
+
+
 @dataclass(frozen=True)
 class ServerSpec:
     """What makes a server. Arms that agree on all of it can share one while they take turns."""
@@ -90,6 +100,7 @@ class LoadSpec:
     """What makes a load, how long it lasts, and what is read while it does."""
 
     workload: catalog.Source = "point_select"
+    supplied: Supplied | None = None
     constants: Mapping[str, int] = field(default_factory=dict)
     driver: str = "native"
     transport: str = "socket"
@@ -114,7 +125,7 @@ class LoadSpec:
 
     @property
     def connections(self) -> int:
-        return self.threads + (self.beside[1] if self.beside else 0)
+        return (self.supplied.connections if self.supplied else self.threads) + (self.beside[1] if self.beside else 0)
 
 
 @dataclass(frozen=True)
@@ -152,7 +163,7 @@ class Setup:
         return bool(self.load.think_ms) or any(script.pauses() for script in self.scripts)
 
     def only_reads(self) -> bool:
-        return all(script.only_reads() for script in (*self.scripts, *self.beside_scripts))
+        return bool(self.scripts) and all(script.only_reads() for script in (*self.scripts, *self.beside_scripts))
 
 
 @dataclass(frozen=True)
@@ -241,7 +252,7 @@ def for_arm(arm: Arm, options: Mapping[str, Any]) -> Setup:
     return Setup(
         server,
         replace(load, threads=int(load.threads)),
-        catalog.scripts(load.workload, constants),
+        () if load.supplied else catalog.scripts(load.workload, constants),
         catalog.scripts(load.beside[0], constants) if load.beside else (),
         variables=variables,
     )

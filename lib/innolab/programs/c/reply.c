@@ -76,6 +76,7 @@ enum reply_result reply_feed(struct reply *reply, const uint8_t *data, size_t si
         memcpy(reply->head + reply->head_size, data, kept);
         reply->head_size += (uint8_t)kept;
         reply->left -= (uint32_t)taken;
+        if (reply->watch) reply->watch(reply, data, taken, !reply->left && !reply->continued);
         data += taken;
         if (reply->left) break;
         reply->header_size = 0;

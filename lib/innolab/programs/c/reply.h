@@ -15,6 +15,8 @@ struct reply {
     uint32_t definitions;        /* column and parameter packets still to come, with their EOFs */
     uint32_t statement_id;       /* set by the reply to COM_STMT_PREPARE */
     uint16_t error_code;         /* set with REPLY_ERROR */
+    /* If set after reply_begin(), it is shown each piece of each payload, before `expect` moves on. */
+    void (*watch)(struct reply *reply, const uint8_t *piece, size_t size, bool is_last);
 };
 
 void reply_begin(struct reply *reply, bool to_prepare);

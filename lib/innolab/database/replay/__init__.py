@@ -1,0 +1,1 @@
+"""A query log, run again as it happened on the dump that it began with."""

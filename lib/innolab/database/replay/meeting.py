@@ -1,0 +1,136 @@
+"""Where a log meets the dump: at the moment when mysqldump took its snapshot, which the log records."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from innolab.database.querylog.events import COMMAND, RESTART, Event, logged
+from innolab.database.restoring import NAME, SYSTEM, unquoted
+
+ENDS_SESSION = re.compile(rf"{COMMAND}(Quit|Reset [Cc]onnection|Change user)")
+SETS_AUTOCOMMIT = re.compile(r"SET\b.*\bautocommit\s*=\s*'?(?P<off>0|off|false)?", re.I | re.S)
+LEADING_COMMENTS = re.compile(r"(?:\s+|/\*(?!M?!).*?\*/|(?:--\s|#)[^\n]*|/\*M?!\d*)*+", re.S)
+
+_DUMP_OPENS = re.compile(r"/\*!40100 SET @@SQL_MODE=''|START TRANSACTION /\*!40100 WITH CONSISTENT SNAPSHOT")
+_SNAPSHOT = re.compile(r"START TRANSACTION /\*!40100|FLUSH TABLES WITH READ LOCK|LOCK TABLES .* READ /\*!32311")
+_DUMP_READS = "SELECT /*!40001 SQL_NO_CACHE */"
+_DEFINITION = re.compile(rf"show create table ({NAME})", re.IGNORECASE)
+_ZONES_APART_S, _CLOCKS_APART_S = 900, 5
+
+_BEGINS = re.compile(r"BEGIN(\s+WORK)?\s*$|START\s+TRANSACTION|XA\s+(START|BEGIN)", re.IGNORECASE)
+_ENDS = re.compile(
+    r"COMMIT|ROLLBACK(?!\s+(WORK\s+)?TO)|XA\s+(COMMIT|ROLLBACK)|(CREATE|DROP)(?!\s+TEMPORARY)|ALTER|TRUNCATE|RENAME",
+    re.IGNORECASE,
+)
+_SETS_STATE = re.compile(
+    r"SET\b(?!\s+(TRANSACTION|STATEMENT)\b)|PREPARE|DEALLOCATE|SELECT\b.*(\bINTO\s+@|@\w+\s*:=)"
+    rf"|(CREATE|DROP)\s+TEMPORARY\s+TABLE\s+(IF\s+(NOT\s+)?EXISTS\s+)?(?P<temporary>{NAME})",
+    re.IGNORECASE | re.DOTALL,
+)
+_WRITES_TO = re.compile(
+    rf"(?:INSERT|REPLACE|UPDATE|DELETE|TRUNCATE|DROP|ALTER)\s+(?:(?:IGNORE|INTO|FROM|TABLE)\s+)*({NAME})", re.IGNORECASE
+)
+
+
+@dataclass
+class Dump:
+    """One run of mysqldump, as the log saw it. Places count the log's events."""
+
+    connection: int
+    first: int
+    last: int = 0
+    ended: int = 0  # in seconds since 1970
+    snapshot: int | None = None
+    databases: set[str] = field(default_factory=set)  # whose rows it read
+    definitions: dict[int, str] = field(default_factory=dict)  # the table whose definition it read, by place
+
+
+@dataclass(frozen=True)
+class Survey:
+    databases: list[str]  # the busiest first
+    dumps: list[Dump]
+
+    def dump_of(self, database: str, completed: int | None) -> Dump | None:
+        """The run that wrote a dump which says that it was completed then, in some time zone."""
+        dumps = [dump for dump in self.dumps if dump.snapshot is not None and dump.databases & {database, ""}]
+        if completed is None:
+            return next(iter(dumps), None)
+
+        def apart(dump: Dump) -> int:
+            return min((completed - dump.ended) % _ZONES_APART_S, (dump.ended - completed) % _ZONES_APART_S)
+
+        return min((dump for dump in dumps if apart(dump) <= _CLOCKS_APART_S), key=apart, default=None)
+
+
+def survey(events: Iterable[Event]) -> Survey:
+    databases, dumps, running = Counter[str](), list[Dump](), dict[int, Dump]()
+    for place, (connection, database, sql, *_, header) in enumerate(events):
+        if sql is RESTART:
+            running.clear()
+        if not (dump := running.get(connection)):
+            if not (connection and _DUMP_OPENS.match(sql)):
+                databases[database] += 1
+                continue
+            dumps.append(dump := running.setdefault(connection, Dump(connection, place)))
+        dump.last, dump.ended = place, logged(header).timestamp or dump.ended
+        if sql.startswith(_DUMP_READS):
+            dump.databases.add(database)
+        elif _SNAPSHOT.match(sql) and not dump.databases:
+            dump.snapshot = place
+        elif found := _DEFINITION.match(sql):
+            dump.definitions[place] = unquoted(found[1])
+    return Survey([name for name, _ in databases.most_common() if name not in ("", *SYSTEM)], dumps)
+
+
+@dataclass
+class _Past:
+    """What a connection did before the snapshot that the dump does not hold."""
+
+    state: dict[str | int, tuple[int, Event]] = field(default_factory=dict)
+    transaction: list[tuple[int, Event]] = field(default_factory=list)
+    temporary: set[str] = field(default_factory=set)
+    manual: bool = False
+
+    def note(self, place: int, event: Event) -> None:
+        sql = LEADING_COMMENTS.sub("", event[2], count=1)
+        if found := _SETS_STATE.match(sql):
+            if setting := SETS_AUTOCOMMIT.match(sql):
+                self.transaction = [] if self.manual and not setting["off"] else self.transaction
+                self.manual = bool(setting["off"])
+            if found["temporary"]:
+                self.temporary.add(unquoted(found["temporary"]))
+            # A setting that is repeated counts once, unless it builds on what went before.
+            self.state[place if found["temporary"] or sql.count("@") > 1 else sql] = place, event
+        elif self.temporary and (found := _WRITES_TO.match(sql)) and unquoted(found[1]) in self.temporary:
+            self.state[place] = place, event
+        elif _BEGINS.match(sql):
+            self.transaction = [(place, event)]
+        elif _ENDS.match(sql):
+            self.transaction = []
+        elif self.transaction or self.manual:
+            self.transaction.append((place, event))
+
+    def events(self) -> list[tuple[int, Event]]:
+        return sorted([*self.state.values(), *self.transaction])
+
+
+def since(events: Iterable[Event], snapshot: int) -> Iterator[tuple[int, Event]]:
+    """The events after that place, and the earlier ones that set up their sessions or belong to open transactions."""
+    pasts: dict[int, _Past] = {}
+    for place, event in enumerate(events):
+        connection, sql = event[0], event[2]
+        if sql is RESTART:
+            pasts.clear()
+        elif pasts and ENDS_SESSION.match(sql):
+            pasts.pop(connection, None)
+        if place < snapshot:
+            if not sql.startswith(COMMAND):
+                pasts.setdefault(connection, _Past()).note(place, event)
+            continue
+        if place == snapshot:
+            open_now = [pasts.pop(one) for one, past in list(pasts.items()) if past.transaction]
+            yield from sorted(earlier for past in open_now for earlier in past.events())
+        if pasts and connection in pasts:
+            yield from pasts.pop(connection).events()
+        yield place, event

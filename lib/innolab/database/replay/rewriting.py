@@ -1,0 +1,101 @@
+"""The user's replacements for statements of the log, which keep the values of each execution."""
+
+import re
+import shutil
+from dataclasses import dataclass, replace
+
+import numpy as np
+import yaml
+
+from innolab import paths, textfile
+from innolab.database import gate
+from innolab.database.replay.tape import Tape, localised, read_text
+from innolab.errors import LabError
+from innolab.workloads.sqltext import STRING
+from innolab.workloads.values import LITERAL
+
+_COMMENT = r"/\*(?!M?!).*?\*/|(?:--\s|#)[^\n]*"
+_TOKEN = re.compile(rf"\s+|{_COMMENT}|({STRING}|`[^`]*`|[\w$]+|.)", re.DOTALL)
+_GAP = rf"(?:\s|{_COMMENT})*+"
+_VALUE = rf"(?:_\w+\s*)?(?:{LITERAL})"
+_PLACE = re.compile(rf"{STRING}|`[^`]*`|/\*.*?\*/|(\?)(\d*)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    old: str
+    new: str
+
+    def pattern(self) -> re.Pattern[str]:
+        """Spaces, comments, backticks and the case of words do not matter. The ? of IN (?) takes the whole list."""
+        tokens, parts = [token for token in _TOKEN.findall(self.old) if token], []
+        for at, token in enumerate(tokens):
+            if token == "?":
+                is_list = [one.upper() for one in tokens[at - 2 : at + 2]] == ["IN", "(", "?", ")"]
+                parts.append(rf"({_VALUE}(?:\s*,\s*{_VALUE})*+)" if is_list else f"({_VALUE})")
+            elif token[0] in "'\"":
+                parts.append(re.escape(token))
+            else:
+                name = re.escape(token.strip("`"))
+                parts.append(rf"`?(?i:{name})(?![\w$])`?" if re.match(r"[\w$`]", token) else name)
+        return re.compile(_GAP + _GAP.join(parts) + _GAP, re.DOTALL)
+
+    def places(self) -> list[int]:
+        """For each ? of the replacement, which of the old statement's values it gets."""
+        marks = [number for mark, number in _PLACE.findall(self.new) if mark]
+        return [int(number) - 1 if number else at for at, number in enumerate(marks)]
+
+    def filled(self, values: tuple[str, ...]) -> str:
+        places = iter(self.places())
+        return _PLACE.sub(lambda found: values[next(places)] if found[1] else found[0], self.new)
+
+
+def read(name: str) -> list[Rewrite]:
+    try:
+        pairs = yaml.safe_load(textfile.read(paths.locate(name)))
+    except OSError as error:
+        raise LabError(f"Cannot read {name}: {error.strerror}.") from None
+    except yaml.YAMLError as error:
+        line = f", line {mark.line + 1}," if (mark := getattr(error, "problem_mark", None)) else ""
+        raise LabError(f"{name}{line} is not valid YAML. Put each statement in quotes.") from None
+    if not pairs or not isinstance(pairs, dict) or not all(isinstance(sql, str) for sql in (*pairs, *pairs.values())):
+        raise LabError(f'{name} must map each statement to its replacement, as in "SELECT … = ?": "SELECT … = ?".')
+    rewrites = [Rewrite(old.strip().rstrip(";"), new.strip().rstrip(";")) for old, new in pairs.items()]
+    for rewrite in rewrites:
+        values, numbers = rewrite.pattern().groups, [number for mark, number in _PLACE.findall(rewrite.new) if mark]
+        in_turn = not any(numbers) and len(numbers) == values
+        if not in_turn and not (all(numbers) and all(0 <= place < values for place in rewrite.places())):
+            raise LabError(
+                f"{name}: `{gate.statement(rewrite.old)}` has {values} values. Give its replacement as many, or "
+                "write each as ?1, ?2 and so on, to say which it is."
+            )
+    return rewrites
+
+
+def rewritten(tape: Tape, rewrites: list[Rewrite]) -> Tape:
+    """The same steps with other texts."""
+    new = replace(tape, steps_file=tape.folder / "rewritten-steps", text_file=tape.folder / "rewritten-text")
+    shutil.copy(tape.steps_file, new.steps_file)
+    shutil.copy(tape.text_file, new.text_file)
+    old_steps, steps, database = tape.steps(), new.steps(), tape.database
+    with tape.text_file.open("rb") as old_text, new.text_file.open("ab") as text:
+        for written in rewrites:
+            rewrite = Rewrite(localised(written.old, database), localised(written.new, database))
+            pattern, words, count = rewrite.pattern(), _words(rewrite.old), 0
+            alike = [one.number for one in tape.statements if _words(localised(one.text, database)) == words]
+            for step in np.flatnonzero(np.isin(old_steps["statement"], alike)):
+                if found := pattern.fullmatch(read_text(old_text, old_steps[step])):
+                    steps["text_at"][step] = text.tell()
+                    steps["size"][step] = text.write(rewrite.filled(found.groups()).encode(errors="surrogateescape"))
+                    count += 1
+            if not count:
+                raise LabError(
+                    f"The log has no statement `{gate.statement(written.old)}` to rewrite. Copy it from the column "
+                    "`statement` of rehearsal.csv, or from the log with a ? for each value."
+                )
+    return new
+
+
+def _words(sql: str) -> set[str]:
+    """Enough to tell which kinds of statement are worth a closer look."""
+    return set(re.findall(r"[^\W\d]+", gate.statement(sql).lower())) - {"null", "true", "false", "not", "is", "asc"}

@@ -1,0 +1,251 @@
+"""A log as the steps that the C program plays, with what the log said of each."""
+
+import re
+import struct
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from math import nan
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from innolab import progress
+from innolab.database.querylog.events import COMMAND, RESTART, Event, Logged, logged
+from innolab.database.replay import meeting, ordering
+from innolab.database.replay.counters import Counters
+from innolab.database.replay.logs import Log
+from innolab.database.replay.statements import Statement, Statements
+from innolab.errors import LabError
+from innolab.servers.instance import DATABASE
+from innolab.workloads import sqltext
+from innolab.workloads.datasets import Change
+
+# These match c/replay.h.
+STEP = np.dtype(
+    [("text_at", "u8"), ("insert_id", "u8"), ("due_ns", "i8")]
+    + [(name, "u4") for name in ("size", "connection", "next", "statement", "timestamp", "flags")]
+)
+NO_STEP = 2**32 - 1
+_OPENS, _NO_AUTOCOMMIT, _LOOKS_BACK = 1, 2, 4
+
+_SAID = np.dtype(
+    [("moment", "f8")] + [(name, "f4") for name in ("seconds", "rows_sent", "rows_examined", "rows_changed", "error")]
+)
+_PACK_STEP, _PACK_SAID = struct.Struct("=QQq6I").pack, struct.Struct("=d5f").pack
+_DEADLOCK = 1213
+_GAVE_UP = (1205, 1317, 1969, 3024, 3572)  # a timeout or a KILL, which a replay would not meet
+_OF_THE_SESSION = re.compile(r"(SET|BEGIN|START|COMMIT|ROLLBACK|XA)\b", re.IGNORECASE)  # in whichever database
+_USE = re.compile(r"use\b", re.IGNORECASE)
+
+
+@dataclass
+class Tape:
+    folder: Path
+    steps_file: Path
+    text_file: Path
+    database: str  # its name in the log
+    statements: list[Statement]
+    said: np.ndarray  # by the log, for each step
+    counters: Counters
+    exact: bool  # the log holds the moment of the dump
+    notes: list[Change]
+    collation: int = 0  # of each connection until it sets its own; 0 is the server's default for utf8mb4
+
+    def steps(self) -> np.ndarray:
+        return np.memmap(self.steps_file, STEP, "r+")
+
+    def __len__(self) -> int:
+        return len(self.said)
+
+    def texts(self, steps: Iterable[int]) -> list[str]:
+        places = self.steps()
+        with self.text_file.open("rb") as file:
+            return [read_text(file, places[step]) for step in steps]
+
+    def most_connections(self) -> int:
+        """That are open at once, if each lasts from its first statement to its last."""
+        steps = self.steps()
+        opens, closes = (steps["flags"] & _OPENS).astype(np.int32), steps["next"] == NO_STEP
+        return int((np.cumsum(opens - closes, dtype=np.int32) + closes).max())
+
+
+def read_text(file: IO[bytes], step: np.void) -> str:
+    file.seek(int(step["text_at"]))
+    return file.read(int(step["size"])).decode(errors="surrogateescape")
+
+
+def localised(sql: str, database: str) -> str:
+    """The dump was loaded into the lab's database, so its own name has to go."""
+    if not database or database not in sql:
+        return sql
+    name = re.escape(database)
+    sql = re.sub(rf"(?i:(_schema`?\s*=\s*))'{name}'", rf"\1'{DATABASE}'", sqltext.unqualified(sql, database))
+    return re.sub(
+        rf"(?i:^(SHOW\b[^']*\b(?:TABLES|STATUS|TRIGGERS)\s+(?:FROM|IN)\s+))`?{name}\b`?", rf"\1{DATABASE}", sql
+    )
+
+
+def record(log: Log, database: str, completed: int | None, folder: Path) -> Tape:
+    """`database` is the dump's name for itself, if it has one, and `completed` the time at its foot."""
+    with progress.task(f"Reading {log.name}") as show:
+        survey = meeting.survey(log.events())
+        database = database or "".join(survey.databases[:1])
+        dump = survey.dump_of(database, completed)
+        snapshot = dump and dump.snapshot or 0
+        with (folder / "text").open("wb") as text:
+            writer = _Writer(database, survey.dumps, snapshot, Counters(dump), text)
+            for count, (place, event) in enumerate(meeting.since(log.events(), snapshot)):
+                writer.add(place, event)
+                if count % 50_000 == 0:
+                    show(f"Preparing {log.name}: {place / max(log.count, place, 1):.0%} of its statements")
+    if not writer.count or (survey.databases and database not in survey.databases and not writer.names_it):
+        raise LabError(_why_empty(log, database, survey, dump))
+    steps, said, statements = writer.finish(folder)
+    steps.tofile(folder / "steps")
+    notes = [
+        Change(log.name, f"{count:,} of its statements", "left out", why) for why, count in writer.left_out.items()
+    ]
+    notes.append(_where_it_begins(log, survey, dump, len(steps)))
+    return Tape(
+        folder, folder / "steps", folder / "text", database, statements, said, writer.counters, bool(dump), notes
+    )
+
+
+def _why_empty(log: Log, database: str, survey: meeting.Survey, dump: meeting.Dump | None) -> str:
+    if dump:
+        return f"{log.name} has no statement after the dump was taken. Leave the log on for a while after the dump."
+    if survey.databases and database not in survey.databases:
+        return f"The dump is of the database {database}, and {log.name} is of {', '.join(survey.databases)}."
+    return f"{log.name} holds no statement that can be replayed. Was long_query_time 0?"
+
+
+def _where_it_begins(log: Log, survey: meeting.Survey, dump: meeting.Dump | None, count: int) -> Change:
+    if dump:
+        why = "from the moment of the dump, which the log records, with the transactions that were open then"
+    elif survey.dumps:
+        why = "from the log's beginning, since the dump that the log records did not end when this one did"
+    else:
+        why = "from the log's beginning, since it does not record the dump"
+    return Change(log.name, f"{count:,} of its statements", "replayed", why)
+
+
+@dataclass
+class _Session:
+    number: int
+    first: int  # its first step
+    explicit: bool = False  # it has begun a transaction, or set autocommit
+    unsettled: bool = False  # it has written, and has not committed or rolled back since
+    commits: bool = False
+
+
+@dataclass
+class _Writer:
+    database: str
+    dumps: list[meeting.Dump]
+    snapshot: int
+    counters: Counters
+    text: IO[bytes]
+    count: int = 0
+    names_it: bool = False  # a statement from elsewhere names the database
+    left_out: Counter[str] = field(default_factory=Counter)
+
+    def __post_init__(self) -> None:
+        self._statements = Statements()
+        self._sessions: dict[int, _Session] = {}
+        self._manual: list[int] = []  # first steps
+        self._steps, self._said = bytearray(), bytearray()
+        self._opened = self._timestamp = self._text_at = 0
+        self._earlier = 0  # the steps of the transactions that were open at the snapshot, which come first
+
+    def add(self, place: int, event: Event) -> None:
+        connection, database, sql, seconds, weight, unusable, header = event
+        if weight > 1:
+            raise LabError(
+                f"The log holds only 1 statement or session in {weight}, so it cannot be replayed. Set "
+                "log_slow_rate_limit to 1, or turn this log into scripts with `./lab workload`."
+            )
+        if sql.startswith(COMMAND):
+            if sql is RESTART or meeting.ENDS_SESSION.match(sql):
+                self._end(list(self._sessions) if sql is RESTART else [connection])
+            return
+        if _USE.match(sql):
+            return
+        if why := self._not_ours(place, connection, database, sql):
+            self.left_out[why] += 1
+            return
+        said = logged(header)
+        if said.error == _DEADLOCK:
+            sql, said = "ROLLBACK", said._replace(error=0)
+        statement = self._statements.of(sql)
+        if said.error in _GAVE_UP:
+            self.left_out["it timed out or was killed"] += 1
+        elif why := statement.left_out or (unusable if unusable != "it failed" else ""):
+            self.left_out[why] += 1
+            if statement.missed or (statement.writes and "Stored_routine" in header):
+                statement.left_out, statement.missed = why, True
+                statement.missed_s += max(seconds, 0)
+        else:
+            self.counters.note(place, self.count, statement, sql, said)
+            self._earlier += place < self.snapshot and self._earlier == self.count
+            self._append(connection, statement, localised(sql, self.database), seconds, said)
+
+    def _not_ours(self, place: int, connection: int, database: str, sql: str) -> str:
+        if any(dump.connection == connection and dump.first <= place <= dump.last for dump in self.dumps):
+            return "it belongs to a dump"
+        if database == self.database:
+            return ""
+        if re.search(rf"(?<![\w$]){re.escape(self.database)}`?\.", sql):
+            self.names_it = True
+            return ""
+        return "" if not database or _OF_THE_SESSION.match(sql) else "it ran in another database"
+
+    def _append(self, connection: int, statement: Statement, sql: str, seconds: float, said: Logged) -> None:
+        if not (session := self._sessions.get(connection)):
+            session = self._sessions[connection] = _Session(self._opened, self.count)
+            self._opened += 1
+        if not session.explicit and not statement.reads:
+            self._follow(session, statement)
+        self._timestamp = said.timestamp or self._timestamp
+        size = self.text.write(sql.encode(errors="surrogateescape"))
+        flags = _LOOKS_BACK * statement.looks_back | _OPENS * (session.first == self.count)
+        self._steps += _PACK_STEP(
+            self._text_at, said.insert_id, 0, size, session.number, NO_STEP, statement.number, self._timestamp, flags
+        )
+        self._said += _PACK_SAID(said.moment, seconds if seconds >= 0 else nan, *said[:4])
+        self._text_at, self.count = self._text_at + size, self.count + 1
+
+    @staticmethod
+    def _follow(session: _Session, statement: Statement) -> None:
+        """A session that commits its writes with no BEGIN had autocommit off before the log began."""
+        word = statement.text[:6].upper()
+        if statement.writes:
+            session.unsettled = True
+        elif word in ("COMMIT", "ROLLBA"):
+            session.commits |= session.unsettled and word == "COMMIT"
+            session.unsettled = False
+        elif word.startswith(("BEGIN", "START", "XA ")) or meeting.SETS_AUTOCOMMIT.match(statement.text):
+            session.explicit = True
+
+    def _end(self, connections: Iterable[int], with_the_log: bool = False) -> None:
+        for session in filter(None, [self._sessions.pop(connection, None) for connection in connections]):
+            if session.commits and not session.explicit and (with_the_log or not session.unsettled):
+                self._manual.append(session.first)
+
+    def finish(self, folder: Path) -> tuple[np.ndarray, np.ndarray, list[Statement]]:
+        self._end(list(self._sessions), with_the_log=True)
+        statements = self._statements.named()
+        steps, said = np.frombuffer(self._steps, STEP), np.frombuffer(self._said, _SAID)
+        steps["flags"][self._manual] |= _NO_AUTOCOMMIT
+        began = ordering.beginnings(steps["timestamp"], said["moment"], said["seconds"])
+        steps["due_ns"] = np.maximum(began - began[min(self._earlier, self.count - 1)], 0) * 1e9
+        if not np.isnan(said["moment"]).any():
+            tables = [statement.inserts_into for statement in statements]
+            moved, sources = ordering.inserts_as_begun(steps, began, tables, self._earlier)
+            steps[moved], said[moved] = steps[sources], said[sources]
+        order = np.argsort(steps["connection"], kind="stable")
+        follows = np.diff(steps["connection"][order]) == 0
+        steps["next"][order[:-1][follows]] = order[1:][follows]
+        said.tofile(folder / "said")
+        return steps, np.memmap(folder / "said", _SAID, "r"), statements
