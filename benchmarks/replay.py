@@ -31,7 +31,7 @@ def record() -> None:
 def client() -> None:
     """Both get the indexed shop and no syncs, so that the statements are short and the client's cost shows most."""
     data = lab.sql_data(dump, INDEX)
-    played = tape.record(logs.Log([str(log)]), "shop", None, folder)
+    played = tape.record(logs.Log([str(log)]), "shop", None)
     script = "".join(f"{sql};\n" for sql in played.texts(range(len(played)))).encode()
     seconds: dict[str, list[float]] = {"replay": [], "client": []}
     for way in ["replay", "client", "client", "replay", "replay", "client"]:
@@ -72,18 +72,17 @@ def what_if(replayed: Path, *more: str) -> None:
 
 
 def memory() -> None:
-    """Ten times the log, whose later copies hold only its reads, so that it stays true to the dump."""
+    """The log and then its reads of products over and over, to ten times its length, on the quickest engine."""
     text = log.read_text()
-    entries = re.findall(r"# Time: .*\n# User.*\n# Query.*\nSET timestamp.*\nSELECT (?!/|id, placed).*\n", text)
-    reads = "".join(entry for entry in entries if "FOR UPDATE" not in entry)
+    entries = re.findall(r"# Time: .*\n# User.*\n# Query.*\nSET timestamp.*\nSELECT name, price.*\n", text)
+    reads = "".join(entries)
     with long_log.open("w") as file:
         file.write(text)
-        while file.tell() < 10.2 * len(text):
-            file.write(reads)
+        file.write(reads * (900_000 // len(entries) + 1))
     print(f"The log has {logs.Log([str(long_log)]).count:,} statements.")
-    what_if(long_log, "-p", "profile", "smoke")
+    what_if(long_log, "-p", "profile", "smoke", "-p", "engines", "mariadb")
     with long_log.open("a") as file:
-        file.write(reads * 14)
+        file.write(reads * (1_000_000 // len(entries) + 1))
     started = time.monotonic()
     try:
         logs.Log([str(long_log)])

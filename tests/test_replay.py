@@ -10,13 +10,14 @@ import numpy as np
 import pytest
 
 import innolab as lab
-from helpers import client, started, wait_until
+from helpers import client, execute_here, started, wait_until
+from innolab.cli import notebooks
 from innolab.database import contents, fidelity, timezones
 from innolab.database.querylog import events
 from innolab.database.replay import logs, ordering, rewriting, tape
 from innolab.database.streams import Stream
 from innolab.servers.connection import Connection
-from replaying import BANNER, LIBRARY, entry, own, slow_log
+from replaying import BANNER, LIBRARY, dump, entry, own, slow_log
 
 slow = pytest.mark.slow
 
@@ -60,7 +61,6 @@ def live_through(server, folder):
     with Connection(address) as session:
         session.rows("UPDATE books SET copies = copies + 100 WHERE id = 8")
         server.control.rows("SET GLOBAL slow_query_log = OFF")
-        session.rows("SET time_zone = '+00:00'")
         return contents.digests(session)
 
 
@@ -96,9 +96,7 @@ def test_a_harmful_change_is_found_and_a_replay_that_did_other_work_is_not_trust
         entry("INSERT INTO visits (note) VALUES (UUID())", examined=0),
         entry("SELECT note FROM visits", sent=1),
     ]
-    mine = own(
-        tmp_path, log=slow_log(tmp_path, entries), change_sql=["DELETE FROM authors; UPDATE books SET shelf = 9"]
-    )
+    mine = own(tmp_path, log=slow_log(tmp_path, entries), change_sql="DELETE FROM authors; UPDATE books SET shelf = 9")
     work = mine.fidelity().set_index("script")
     assert work.why[~work.faithful].to_dict() == {
         "UPDATE books SET copies = ? WHERE id = ?": "it changes no row",
@@ -113,7 +111,7 @@ def test_a_harmful_change_is_found_and_a_replay_that_did_other_work_is_not_trust
             "it is left out, since it reads a file, which the log does not hold"
         ),
     }
-    assert "5 of the 12 kinds of statement, with 42% of the logged time" in fidelity.verdict(work)
+    assert all(words in fidelity.verdict(work) for words in ("42% of the logged time", "5 of 12", "Switch the log on"))
     results = mine.rehearse().result.tolist()
     assert results[:5] == ["same", "different", "different", "different", "same"] and results[-1] == "varies anyway"
     assert mine.tables().set_index("table").to_dict("index") == {
@@ -151,9 +149,13 @@ def test_locks_restarts_and_lost_connections_never_stop_the_replay(tmp_path):
 @slow
 def test_a_rewrite_gets_the_same_values_and_is_compared(tmp_path):
     entries = [
-        entry(f"SELECT `id` FROM books /* app */ WHERE id + 0 IN ({n}, 7) AND title <> 'it''s ?'", sent=2) for n in (1, 2)
+        entry(f"SELECT `id` FROM books /* app */ WHERE id + 0 IN ({n}, 7) AND title <> 'it''s ?'", sent=2)
+        for n in (1, 2)
     ]
-    entries += [entry("SELECT id FROM books WHERE shelf = 1 LIMIT 5", sent=2), entry("SELECT name FROM authors ORDER BY id", sent=3)]
+    entries += [
+        entry("SELECT id FROM books WHERE shelf = 1 LIMIT 5", sent=2),
+        entry("SELECT name FROM authors ORDER BY id", sent=3),
+    ]
     (tmp_path / "new.yml").write_text(
         "select id from books where id + 0 in (?) and title <> ?:\n"
         "  SELECT id FROM books WHERE title <> ?2 AND id IN (?1)\n"
@@ -179,7 +181,7 @@ def test_a_rewrite_gets_the_same_values_and_is_compared(tmp_path):
 )
 def test_a_mistaken_rewrite_is_refused(tmp_path, text, message):
     (tmp_path / "new.yml").write_text(text)
-    played = tape.record(logs.Log(slow_log(tmp_path, [entry("SELECT 1")])), "town", None, tmp_path)
+    played = tape.record(logs.Log(slow_log(tmp_path, [entry("SELECT 1")])), "town", None)
     with pytest.raises(lab.LabError, match=message):
         rewriting.rewritten(played, rewriting.read(str(tmp_path / "new.yml")))
 
@@ -187,7 +189,7 @@ def test_a_mistaken_rewrite_is_refused(tmp_path, text, message):
 def test_logs_that_cannot_be_replayed_are_refused(tmp_path, monkeypatch):
     def refusal(entries, database="town"):
         with pytest.raises(lab.LabError) as error:
-            tape.record(logs.Log(slow_log(tmp_path, entries)), database, None, tmp_path)
+            tape.record(logs.Log(slow_log(tmp_path, entries)), database, None)
         return str(error.value)
 
     dump = ["START TRANSACTION /*!40100 WITH CONSISTENT SNAPSHOT */", "SELECT /*!40001 SQL_NO_CACHE */ * FROM `books`"]
@@ -235,3 +237,62 @@ def test_the_server_converts_times_as_the_zones_do():
             for moment in moments:
                 ((local,),) = server.control.rows(f"SELECT CONVERT_TZ('{moment:%F %T}', 'UTC', '{zone}')")
                 assert local == moment.astimezone(ZoneInfo(zone)).replace(tzinfo=None)
+
+
+def run(notebook, folder, entries, **given):
+    given |= {"log": slow_log(folder, entries), "setup_sql": dump(folder), "run_dir": str(folder / "run")}
+    return execute_here(notebooks.load(notebook), profile="smoke", **given)["study"].run
+
+
+@slow
+def test_what_an_upgrade_breaks_is_found_and_no_value_is_shown(tmp_path, capsys):
+    statements = [
+        "SET SESSION tx_isolation = 'READ-COMMITTED'",
+        "SELECT name FROM authors GROUP BY name",
+        "SELECT id FROM authors WHERE seen < 'CANARY'",
+        "SELECT id FROM authors WHERE id > 0 && name <> 'CANARY'",
+        "UPDATE books SET title = COLLATION(CONVERT('CANARY' USING utf8mb4)) WHERE id = 1",
+        "INSERT INTO visits (note) VALUES (UUID())",
+    ]
+    stored = run("what_if", tmp_path, map(entry, statements), engines=["mysql-5.7", "mysql-8.4"])
+    findings = stored.findings.query("answer == 'no' and not claim.str.startswith('The lab')")
+    assert [f"{row.claim[:26]} | {row.reason[:30]}" for row in findings.itertuples()] == [
+        "SET SESSION tx_isolation = | after: error 1193: Unknown sys",
+        "SELECT name FROM authors G | SELECT name FROM authors GROUP",
+        "SELECT id FROM authors WHE | after: error 1525: Incorrect D",
+        "SELECT id FROM authors WHE | warning 1287: warn deprecated ",
+        "The table books ends with  | After: other values in title, ",
+    ]
+    assert "UPDATE books SET title" in findings.reason.iloc[-1]
+    changes = stored.table("changes").set_index("statement")
+    assert changes.index[changes.order_changed].tolist() == ["select name from authors group by name"]
+    assert not changes.result_changed.any()
+    assert not [path for path in (tmp_path / "run").rglob("*.*") if b"CANARY" in path.read_bytes()]
+    assert "CANARY" not in str(capsys.readouterr())
+
+
+def visits(count):
+    """Four connections, each of which inserts a row and then uses its id, for 100 statements a second."""
+    for number in range(1, count + 1):
+        who = {"connection": number % 4 + 1, "examined": 0}
+        yield entry("INSERT INTO visits (note) VALUES ('a')", at=number / 50, **who)
+        yield entry(f"INSERT INTO loans VALUES ({number}, 1)", at=number / 50 + 0.01, **who)
+
+
+@slow
+def test_capacity_is_a_multiple_of_the_logged_load_and_races_swap_no_ids(tmp_path):
+    stored = run("capacity", tmp_path, visits(300), engines=["mariadb"])
+    ladder = stored.table("capacity")
+    assert list(ladder.rate / ladder.multiple) == pytest.approx([100] * len(ladder), rel=0.01)
+    assert "times the logged load" in stored.findings.claim.iloc[-1]
+    assert stored.failed.empty and not stored.trials.failed_pct.any() and set(stored.trials.threads) == {4}
+    assert (stored.trials.queries <= 600).all() and stored.table("fidelity").faithful.all()
+
+
+@slow
+def test_no_setting_is_recommended_on_writes_that_change_nothing(tmp_path):
+    entries = [entry("UPDATE books SET copies = 1 WHERE id = 1", connection=n % 3 + 1) for n in range(200)]
+    stored = run("tuning_session", tmp_path, entries, engines=["mariadb"], knobs={"innodb_io_capacity": [400]})
+    assert len(stored.trials) == 2 and stored.findings.verdict.tolist() == ["not_testable"]
+    advice = (tmp_path / "run/recommended.cnf").read_text()
+    assert "100% of the logged time" in " ".join(advice.replace("#", "").split()) and "\ninnodb" not in advice

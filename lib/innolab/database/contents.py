@@ -9,6 +9,8 @@ from innolab.servers.connection import Connection
 # By table and then by aspect: its count of rows, each column's values, and those values each with its row's key.
 Digests = dict[str, dict[tuple[str, str], int]]
 
+OTHER_VALUES = "other values in "  # and then the columns
+
 _COLUMNS = """
 SELECT c.table_name, c.column_name, c.data_type, c.character_set_name IS NOT NULL, c.column_key = 'PRI'
 FROM information_schema.columns c JOIN information_schema.tables t ON t.table_name = c.table_name
@@ -17,6 +19,8 @@ WHERE c.table_schema = DATABASE() AND t.table_schema = DATABASE() AND t.table_ty
 
 def digests(session: Connection, like: Digests | None = None) -> Digests:
     """With `like`, rows are known by the same columns as there, so that a new primary key is no difference."""
+    session.lift_limits()
+    session.rows("SET time_zone = '+00:00'")
     values: dict[str, dict[str, str]] = defaultdict(dict)
     keys: dict[str, list[str]] = defaultdict(list)
     for table, column, kind, is_text, is_key in session.rows(_COLUMNS):
@@ -61,7 +65,7 @@ def compare(before: Digests, after: Digests, again: Digests) -> pd.DataFrame:
             why = f"it has {now['rows', '']:,} rows in place of {was['rows', '']:,}"
         elif other:
             columns = [name for aspect, name in other if aspect == "column"]
-            why = f"other values in {', '.join(columns)}" if columns else "the same values, in other rows"
+            why = OTHER_VALUES + ", ".join(columns) if columns else "the same values, in other rows"
         else:
             random = [name for aspect, name in was if aspect == "column" and (aspect, name) not in steady]
             why = f"apart from {', '.join(random)}, which two runs without the change fill differently" * bool(random)

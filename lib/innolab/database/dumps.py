@@ -1,10 +1,12 @@
 """A user's SQL files as a data set, which reaches the server as the bytes that the mysql client would send."""
 
+import calendar
 import copy
 import functools
 import hashlib
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -27,6 +29,10 @@ _BRACKET = re.compile(
     r"\n(?:(-- (?:MySQL|MariaDB) dump|/\*!40101 SET @OLD_CHARACTER_SET_CLIENT)"
     r"|-- Dump completed|/\*!40101 SET CHARACTER_SET_CLIENT ?= ?@OLD_)"
 )
+_COMPLETED = re.compile(r"-- Dump completed on (\d{4})-(0[1-9]|1[0-2])-(\d\d) +(\d+):(\d\d):(\d\d)")
+_TYPED = re.compile(
+    r"\s*(--\s|/\*|(ALTER|CREATE|DROP|RENAME|TRUNCATE|ANALYZE|OPTIMIZE|INSERT|UPDATE|DELETE|SET)\s)", re.I
+)
 _USE = re.compile(rf"\n(?:USE|use) +({restoring.NAME}) *;")
 _HEADING = re.compile(r"^-- (?:Host: .*)?\s*Database ?: `?([^`\s]+)", re.MULTILINE)
 
@@ -40,6 +46,7 @@ class _Survey:
     databases: tuple[str, ...]  # that it names with USE
     heading: str  # the database that its opening comments name
     binary: bool
+    completed: int | None  # the time in its last line, read as UTC
 
 
 @dataclass(frozen=True)
@@ -97,7 +104,28 @@ def database_of(data: Dataset) -> str:
     return next((name for file in files if (name := file.database or file.survey.heading)), "")
 
 
+def completed_at(data: Dataset) -> int | None:
+    """When the dump was finished, by the clock of the machine that took it, if it says."""
+    return next((part.survey.completed for part in data.parts if isinstance(part, _File)), None)
+
+
+def sources(given: str | Path | Sequence[str]) -> list[str]:
+    """A parameter that has SQL as text, or the names of files, in a list or with commas between them."""
+    if isinstance(given, str | Path):
+        return (
+            [str(given)] if _is_typed(str(given)) else [name.strip() for name in str(given).split(",") if name.strip()]
+        )
+    return list(given)
+
+
+def _is_typed(name: str) -> bool:
+    return bool(_TYPED.match(name)) and not os.path.exists(paths.locate(name))
+
+
 def _opened(name: str) -> _File:
+    if _is_typed(name):
+        stream = Stream(Path(), "the SQL that was typed", name.encode(errors="surrogateescape"))
+        return _File(stream, (0, 0), _survey(stream), "")
     path = paths.locate(name)
     try:
         stamp = _stamp(path)
@@ -135,4 +163,6 @@ def _survey(stream: Stream) -> _Survey:
         )
     digest.update(bytes([stream.recoded]))
     heading = found[1] if (found := _HEADING.search(head)) else ""
-    return _Survey(digest.hexdigest(), size, tuple(databases), heading, binary)
+    foot = _COMPLETED.search(tail)
+    completed = calendar.timegm(tuple(map(int, foot.groups()))) if foot else None
+    return _Survey(digest.hexdigest(), size, tuple(databases), heading, binary, completed)

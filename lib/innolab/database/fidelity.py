@@ -6,10 +6,16 @@ import pandas as pd
 
 COLUMNS = ["script", "logged_rows_sent", "rows_sent", "logged_rows_examined", "rows_examined", "rows_changed"]
 TOLERATED = 0.1  # of the logged time may be unfaithful, and the load as a whole still gets a verdict
-CURE = (
+_OTHER_DATA = (
     "The usual cause is a dump that does not hold the data as it was when the log began. Switch the log on first, take "
     "the dump while it runs, and give both with -p log and -p setup_sql, as runbooks/your-database.md shows."
 )
+# by how the reason begins
+_CURES = {
+    "it examines": "If the dump is from the log's beginning, give your server's version in engines, and its my_cnf.",
+    "it fails": "Check that the dump has every table and routine that the log uses, and that engines is your version.",
+    "it is left out": "Take the log at a time when no such statement runs.",
+}
 
 _MOST_FAILED = 0.05
 _FEW_ROWS = 10  # engines count the rows that they examine a little differently
@@ -69,10 +75,13 @@ def unfaithful_share(fidelity: pd.DataFrame) -> float:
 
 def verdict(fidelity: pd.DataFrame) -> str:
     """What to tell the user of the statements that get no verdict, or nothing if all are faithful."""
-    if not (count := int((~fidelity.faithful.astype(bool)).sum())):
+    unfaithful = fidelity[~fidelity.faithful.astype(bool)].sort_values("logged_s", ascending=False, kind="stable")
+    if unfaithful.empty:
         return ""
-    share = unfaithful_share(fidelity)
+    share, why = unfaithful_share(fidelity), unfaithful.why.iloc[0]
+    cure = next((cure for start, cure in _CURES.items() if why.startswith(start)), _OTHER_DATA)
     return (
-        f"{count} of the {len(fidelity)} kinds of statement, with {'under 1%' if share < 0.01 else f'{share:.0%}'} of "
-        f"the logged time, did other work here than they did for the application, and get no verdict. {CURE}"
+        f"{'Under 1%' if share < 0.01 else f'{share:.0%}'} of the logged time gets no verdict, since it went to "
+        f"statements that do other work here than they did for the application ({len(unfaithful)} of {len(fidelity)} "
+        f"in fidelity.csv). As for the costliest, {why}. {cure}"
     )

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -10,13 +10,15 @@ from typing import Any
 import pandas as pd
 
 from innolab import locks, paths, progress
-from innolab.database import effect, gate, rehearsal, restoring
+from innolab.database import contents, dumps, effect, fidelity, gate, rehearsal, restoring, timezones
 from innolab.database.dumps import database_of, sql_data
 from innolab.database.rehearsal import Rehearsal
+from innolab.database.replay.replay import Replay
 from innolab.errors import LabError
 from innolab.host import machine
 from innolab.options import optionfile, sanitise
 from innolab.options.baseline import Baseline
+from innolab.results.run import Run
 from innolab.servers import engines, snapshots
 from innolab.servers.connection import Connection, SqlError
 from innolab.servers.sandbox import Sandbox
@@ -46,25 +48,47 @@ class OwnDatabase:
     workload: catalog.Source = field(repr=False)
     my_cnf: str = field(default="", repr=False)
     database: str = field(default="", repr=False)
-    change_sql: Sequence[str] = field(default=(), repr=False)
+    change_sql: str | Sequence[str] = field(default=(), repr=False)
     change_settings: Mapping[str, Any] = field(default_factory=dict)
+    log: Sequence[str] = field(default=(), repr=False)  # in place of the workload
+    rewrite: str = field(default="", repr=False)
     _contents: str = field(default="", init=False)  # of all the files, so that an edit is measured again
 
     def __post_init__(self) -> None:
         if len(self.engines) > 2:
             raise LabError(f"Give one engine, or two for before and after, and not {len(self.engines)}.")
+        if bool(self.log) == bool(self.workload):
+            raise LabError("Give either a log or a workload of scripts" + ", and not both." * bool(self.log))
+        if self.rewrite and not self.log:
+            raise LabError("rewrite replaces a statement of a log. For scripts, compare one with an edited copy.")
+        self._replay: Replay | None = None
         if not self.engines:
             return
-        self._data = sql_data(*self.setup_sql, database=self.database)
-        self._change = sql_data(*self.change_sql, database=database_of(self._data)) if self.change_sql else None
+        self._data = timezones.beneath(sql_data(*self.setup_sql, database=self.database))
+        name, changes = database_of(self._data), dumps.sources(self.change_sql)
+        self._change = sql_data(*changes, database=name) if changes else None
         if self._change:
             effect.check_statements(self._change)
-        self._scripts = catalog.scripts(self.workload, {})
+        self._scripts = catalog.scripts(self.workload, {}) if self.workload else ()
+        if self.log:
+            completed = dumps.completed_at(self._data)
+            self._replay = Replay(self.log, self.rewrite, name, completed, self._start, self._has_change)
         self._my_cnf = paths.locate(self.my_cnf) if self.my_cnf and "\n" not in self.my_cnf else self.my_cnf
         groups = engines.resolve(next(iter(self.engines.values()))).groups
         options = optionfile.read(self._my_cnf, groups) if self.my_cnf else []
         lines = [(entry.name, getattr(entry, "value", None)) for entry in options]
-        self._contents = description.digest([self._data, self._change, self._scripts, lines])
+        load = self._replay.contents if self._replay else self._scripts
+        self._contents = description.digest([self._data, self._change, load, lines])
+
+    @property
+    def data(self) -> Dataset | None:
+        """The dump, without the change."""
+        return self._data if self.engines else None
+
+    @property
+    def from_log(self) -> bool:
+        """Whether there is a log to hold the load against."""
+        return bool(self._replay)
 
     @property
     def options(self) -> dict[str, Any]:
@@ -76,12 +100,17 @@ class OwnDatabase:
         sources = catalog.weighted(self.workload).items() if self.engines else ()
         return {item: weight for at, (item, weight) in enumerate(sources) if self._scripts[at].name in scripts}
 
+    def load(self, scripts: Collection[str] = ()) -> dict[str, Any]:
+        """The keywords with which Study.measure runs those scripts together, or the log's connections at once."""
+        return {"supplied": self._supplied, "workload": ()} if self.log else {"workload": self.mix(scripts)}
+
     def report(self) -> pd.DataFrame:
-        """What became of the option file's lines and of the dump's statements, on each side."""
+        """What became of the option file's lines and of the dump's statements on each side, and of the log."""
         tables = []
         for name, side in self._sides.items():
             with locks.machine():
                 changes = snapshots.changes(engines.resolve(side.engine), side.data, side.settings)
+            changes += self._replay.notes() if self._replay else []
             rows = [(one.where, one.what, one.action, one.why) for one in changes]
             of_dump = pd.DataFrame(rows, columns=["where", "what", "action", "why"])
             tables += [table.assign(side=name) for table in (side.report.rename(columns={"option": "what"}), of_dump)]
@@ -106,21 +135,69 @@ class OwnDatabase:
                 raise LabError("change_sql alters no definition and no row. A setting goes into change_settings.")
         return pd.DataFrame(rows, columns=["statement", "seconds", "grew_mb"])
 
+    def fidelity(self) -> pd.DataFrame:
+        """The work that each statement does here, beside the log's."""
+        return self._of_the_log.fidelity()
+
+    @staticmethod
+    def stored_fidelity(run: Run) -> pd.DataFrame:
+        """The run's fidelity.csv, which has no rows unless its load came from a log."""
+        table = run.table("fidelity").reindex(columns=[*fidelity.COLUMNS, "faithful", "why", "logged_s"])
+        return table.astype({"faithful": bool})
+
+    @staticmethod
+    def caveat(table: pd.DataFrame) -> str:
+        """What to say of the statements in fidelity.csv that are not faithful, if there are any."""
+        return fidelity.verdict(table)
+
+    @staticmethod
+    def doubt(table: pd.DataFrame) -> str | None:
+        """The same, but only if they are so many that the load as a whole can get no verdict."""
+        return fidelity.verdict(table) if fidelity.unfaithful_share(table) > fidelity.TOLERATED else None
+
     def rehearse(self) -> pd.DataFrame:
         """Each statement's plan, result and error on both sides, with the same data and the same values."""
+        return self._replay.rehearse() if self._replay else self._rehearsal[0]
+
+    def tables(self) -> pd.DataFrame:
+        """Whether each table has the same contents on both sides after the rehearsal."""
+        return self._replay.tables() if self._replay else self._rehearsal[1]
+
+    def take_turns(self, repeats: int, minutes: float, seed: int) -> pd.DataFrame:
+        """The latency of each of the log's statements on both sides, which take turns on the same stretch of it."""
+        return self._of_the_log.take_turns(repeats, minutes, seed)
+
+    def logged_load(self) -> pd.DataFrame:
+        """The log's statements, seconds, rate and connections."""
+        return self._of_the_log.logged_load()
+
+    @property
+    def _of_the_log(self) -> Replay:
+        if not self._replay:
+            raise LabError("This needs a log, and the load is made of scripts.")
+        return self._replay
+
+    @property
+    def _has_change(self) -> bool:
+        return bool(len(self.engines) > 1 or self._change or self.change_settings or self.rewrite)
+
+    @cached_property
+    def _rehearsal(self) -> tuple[pd.DataFrame, pd.DataFrame]:
         before, after = self._sides["before"], self._sides.get("after")
         with progress.task("Rehearsing each script"), _started(before) as server:
             scripts, unbound = rehearsal.bound(self._scripts, server.address("socket"))
             runs = [_rehearsed(server, scripts, ())]
+            digests = [_digests(server, None) if after else {}]
         for side in (after, before) if after else ():
             with _started(side) as server:
                 runs.append(_rehearsed(server, scripts, runs[0]))
+                digests.append(_digests(server, digests[0]))
         by_script = zip(scripts, *(runs if after else runs * 3), strict=True)
         table = pd.DataFrame([row for script, *seen in by_script for row in rehearsal.compare(script, *seen)] + unbound)
         if (table.error != "").groupby(table.script).any().all():
             first = table[table.error != ""].iloc[0]
             raise LabError(f"No script runs. The first, {first.script}, fails at line {first.line} {first.error}.")
-        return table
+        return table.assign(warning=""), contents.compare(*(digests if after else digests * 3))
 
     @cached_property
     def _sides(self) -> dict[str, _Side]:
@@ -128,7 +205,7 @@ class OwnDatabase:
         source = self._my_cnf or _fitting(self._data)
         baseline = sanitise.read_option_file(source, engine)
         sides = {"before": _Side(label, engine, self._data, _settings(baseline, {}), baseline.report)}
-        if new_label == label and not self._change and not self.change_settings:
+        if not self._has_change:
             return sides
         data = self._data
         if new_label != label:
@@ -145,7 +222,7 @@ class OwnDatabase:
             with locks.machine(), snapshots.restored(resolved, None, after.settings, strict=False) as server:
                 server.wait_until_ready()
                 differ = effect.settings_differ(resolved, baseline, self.change_settings, server.variables)
-            if not differ and new_label == label and not self._change:
+            if not differ and new_label == label and not self._change and not self.rewrite:
                 names = ", ".join(self.change_settings)
                 raise LabError(f"change_settings changes nothing: {resolved.name} has these values of {names} anyway.")
         return sides | {"after": after}
@@ -154,6 +231,12 @@ class OwnDatabase:
         if arm.get("side") == "after" and "after" not in self._sides:
             raise LabError(effect.NO_CHANGE)
         return self._sides.get(arm.get("side", "before"), self._sides["before"])
+
+    def _start(self, side: str, **options: Any) -> AbstractContextManager[Sandbox]:
+        return _started(self._side({"side": side}), **options)
+
+    def _supplied(self, arm: Mapping[str, Any]) -> object:
+        return self._of_the_log.load(arm.get("side", "before"))
 
     def _engine(self, arm: Mapping[str, Any]) -> str:
         return self._side(arm).label
@@ -176,14 +259,19 @@ def _fitting(data: Dataset) -> str:
 
 
 @contextmanager
-def _started(side: _Side) -> Iterator[Sandbox]:
-    with snapshots.restored(engines.resolve(side.engine), side.data, side.settings, strict=False) as server:
+def _started(side: _Side, **options: Any) -> Iterator[Sandbox]:
+    with snapshots.restored(engines.resolve(side.engine), side.data, side.settings, strict=False, **options) as server:
         server.wait_until_ready()
         yield server
 
 
 def _rehearsed(server: Sandbox, scripts: Sequence[Script], like: Sequence[Rehearsal]) -> list[Rehearsal]:
     return rehearsal.rehearse(scripts, server.address("socket"), like)
+
+
+def _digests(server: Sandbox, like: contents.Digests | None) -> contents.Digests:
+    with server.connect() as session:
+        return contents.digests(session, like)
 
 
 def _size(session: Connection) -> int:

@@ -50,6 +50,7 @@ class Tuning:
     load: Mapping[str, Any]
     objective: str = "throughput"
     min_gain: float = 0.03
+    doubt: str | None = None  # why this load is not the user's, so that nothing can be recommended
 
     def __post_init__(self) -> None:
         if (self.objective == "throughput") == bool(self.load.get("rate")):
@@ -121,6 +122,8 @@ class Tuning:
 
     def nominee(self) -> str:
         """The lines of the best try, or nothing. The last of the proposals goes first unless it is clearly worse."""
+        if self.doubt:
+            return ""
         tries = self.ranked().query("in_force != 'baseline' and set_aside == ''")
         last = tries[tries.changes.isin(self._proposed().tried_as.dropna().tail(1))]
         values = [*last[self.column].head(1), *tries[self.column].head(1)]
@@ -157,7 +160,7 @@ class Tuning:
 
     def recommend(self, confirmation: Run | None) -> str:
         """Judge the confirmation, store the finding, and write recommended.cnf, whose text is returned."""
-        tries = self.ranked()
+        tries, confirmation = self.ranked(), None if self.doubt else confirmation
         gain = self.gain(confirmation.trials) if confirmation else None
         tuned = self._tuned(confirmation) if confirmation and len(confirmation.trials) else None
         restart = self._restart(tuned) if tuned is not None and gain and self._is_shown(gain) else None
@@ -172,7 +175,7 @@ class Tuning:
             null=claim.null,
             margin=claim.margin,
             words=claim.words,
-            untestable=None if confirmation else nothing,
+            untestable=None if confirmation else self.doubt or nothing,
             note=" ".join(notes),
         )
         if tuned is not None and gain and self._is_shown(gain) and not refusal:

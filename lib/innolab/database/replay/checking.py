@@ -51,7 +51,6 @@ def run(tape: Tape, server: Sandbox, doing: str, like: Pass | None = None) -> Pa
                 show(f"{doing}: {playing.position:,} of {len(tape):,} statements")
             outcomes = playing.outcomes()
         show(f"{doing}: reading the tables")
-        session.rows("SET time_zone = '+00:00'")
         tables = contents.digests(session, like.tables if like else None)
     examined = None if like else _rows_examined(server, len(tape))
     return Pass(outcomes, _messages(tape, playing.messages), plans, tables, examined)

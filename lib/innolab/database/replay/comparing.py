@@ -1,9 +1,11 @@
 """What the passes over a log show: beside the log itself, and beside each other."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
-from innolab.database import fidelity
+from innolab.database import contents, fidelity
 from innolab.database.replay.checking import Pass
 from innolab.database.replay.tape import Tape
 
@@ -131,3 +133,13 @@ def beside_each_other(tape: Tape, before: Pass, after: Pass, again: Pass) -> pd.
             }
         )
     return pd.DataFrame(table)
+
+
+def with_writers(tables: pd.DataFrame, tape: Tape) -> pd.DataFrame:
+    """tables.csv, with the statements that may have stored the other values."""
+    words = {one.name: set(re.findall(r"[\w$]+", one.text)) for one in tape.statements if one.writes}
+    for at, table, why in tables.query("not same")[["table", "why"]].itertuples():
+        columns = set(why.removeprefix(contents.OTHER_VALUES).split(", "))
+        if writers := [name for name, own in words.items() if table in own and own & columns]:
+            tables.loc[at, "why"] = f"{why}, which is named in {' and in '.join(writers[:3])}"
+    return tables

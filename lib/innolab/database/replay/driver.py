@@ -1,17 +1,20 @@
 """A log as a load for Study.measure, with its connections running at once."""
 
+import re
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from innolab.database.replay.player import Player
+from innolab.database.replay.scratch import ScratchFile
 from innolab.database.replay.tape import Tape
 from innolab.errors import LabError
 from innolab.load.interface import TICK_NS, Job, Slice
 from innolab.load.workers import upper_ms
 
+_OTHER_ID = re.compile(r" ON DUPLICATE | RETURNING (?![\w`.]*id\b)", re.IGNORECASE)  # than that of a new row
 _WARMUP_SHARE = 0.2  # of the log, at most
 
 
@@ -29,6 +32,15 @@ class Load:
         if not job.address.socket or job.address.password:
             raise LabError("A log is replayed only on a sandbox, by its socket, since each trial starts from the dump.")
         return _Driver(self, job)
+
+
+def with_ids(tape: Tape, in_order: np.ndarray) -> Tape:
+    steps, new = np.array(tape.steps()), replace(tape, steps_file=ScratchFile())
+    plain = [bool(one.inserts_into) and not _OTHER_ID.search(one.text) for one in tape.statements]
+    inserted = np.array(plain)[steps["statement"]] & (in_order["insert_id"] > 0)
+    steps["insert_id"][inserted] = in_order["insert_id"][inserted]
+    steps.tofile(new.steps_file.path)
+    return new
 
 
 class _Driver:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from subprocess import PIPE, STDOUT
 import numpy as np
 
 from innolab import processes
+from innolab.database.replay.scratch import ScratchFile
 from innolab.database.replay.tape import Tape
 from innolab.errors import TrialFailed
 from innolab.processes import Placement
@@ -45,10 +45,10 @@ class Player:
         with Connection(address, timeout=3600) as session:
             tape.counters.set(session)
             spoken = min(collation(session), tape.collation or _MYSQL_8_DEFAULT)
-        handle, self._file = tempfile.mkstemp(dir=tape.folder)
-        os.ftruncate(handle, len(tape) * OUTCOME.itemsize)
-        os.close(handle)
-        words = [address.socket, address.user, address.database, spoken, tape.steps_file, tape.text_file, self._file]
+        self._file = ScratchFile()
+        os.truncate(self._file.path, len(tape) * OUTCOME.itemsize)
+        files = [file.path for file in (tape.steps_file, tape.text_file, self._file)]
+        words = [address.socket, address.user, address.database, spoken, *files]
         command = [str(word) for word in (binary("replay"), *words, mode, number)]
         self._process = processes.spawn(command, placement, stdin=PIPE, stdout=PIPE, stderr=STDOUT)
         self.pid, self._output = self._process.pid, processes.Lines()
@@ -61,8 +61,7 @@ class Player:
             raise
 
     def outcomes(self) -> np.ndarray:
-        """They stay readable after close()."""
-        return np.memmap(self._file, OUTCOME, "r")
+        return np.memmap(self._file.path, OUTCOME, "r")
 
     def tell(self, *numbers: int) -> None:
         assert self._process.stdin
@@ -80,7 +79,6 @@ class Player:
     def close(self) -> None:
         self._output.close()
         processes.kill(self._process)
-        os.unlink(self._file)
 
 
 class InOrder:

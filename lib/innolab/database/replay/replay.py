@@ -1,10 +1,8 @@
 """Everything that is asked of a log: its fidelity, what a change does to its results, and to its speed."""
 
 import time
-import weakref
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
-from dataclasses import replace
 from functools import cached_property
 from random import Random
 from typing import Protocol
@@ -20,7 +18,7 @@ from innolab.errors import LabError
 from innolab.host import topology
 from innolab.processes import Placement
 from innolab.programs import binaries
-from innolab.servers import snapshots, workspace
+from innolab.servers import snapshots
 from innolab.servers.connection import SqlError
 from innolab.servers.sandbox import Sandbox
 from innolab.store import description
@@ -38,14 +36,17 @@ class Start(Protocol):
 
 
 class Replay:
-    """The log is prepared when it is first needed, in a private folder that lasts as long as this object."""
+    """The log is prepared when it is first needed, and each untimed pass over it is made once."""
 
-    def __init__(self, logs: Sequence[str], rewrite: str, database: str, completed: int | None, start: Start) -> None:
+    def __init__(
+        self, logs: Sequence[str], rewrite: str, database: str, completed: int | None, start: Start, has_change: bool
+    ) -> None:
         """`database` and `completed` are what the dump says of its own name and time."""
         if problem := binaries.missing("replay"):
             raise LabError(f"A log cannot be replayed here: {problem}.")
         self._log, self._rewrites = Log(logs), rewriting.read(rewrite) if rewrite else []
-        self._database, self._completed, self._start = database, completed, start
+        self._database, self._completed, self._start, self._has_change = database, completed, start, has_change
+        self._loads: dict[str, driver.Load] = {}
         self.contents = description.digest([self._log.digests, self._rewrites])
 
     def notes(self) -> list[Change]:
@@ -59,7 +60,8 @@ class Replay:
         return comparing.beside_each_other(self._tapes["before"], self._first, *self._after_and_again)
 
     def tables(self) -> pd.DataFrame:
-        return contents.compare(*(one.tables for one in (self._first, *self._after_and_again)))
+        compared = contents.compare(*(one.tables for one in (self._first, *self._after_and_again)))
+        return comparing.with_writers(compared, self._tapes["before"])
 
     def take_turns(self, repeats: int, minutes: float, seed: int) -> pd.DataFrame:
         """The mean latency of each statement that is faithful and works, on both sides and in each repeat.
@@ -88,16 +90,12 @@ class Replay:
 
     def load(self, side: str) -> driver.Load:
         """The log for Study.measure."""
-        played, outcomes = self._tapes[side], self._first.outcomes
-        with_ids = replace(played, steps_file=played.folder / f"steps-with-ids-{side}")
-        if not with_ids.steps_file.exists():
-            steps = np.array(played.steps())
-            plain = [bool(one.inserts_into) and " ON DUPLICATE " not in one.text.upper() for one in played.statements]
-            inserted = np.array(plain)[steps["statement"]] & (outcomes["insert_id"] > 0)
-            steps["insert_id"][inserted] = outcomes["insert_id"][inserted]
-            steps.tofile(with_ids.steps_file)
-        contents = self.contents if side == "after" else description.digest(self._log.digests)
-        return driver.Load(contents, with_ids, outcomes, played.most_connections(), self._connections)
+        if side not in self._loads:
+            played, outcomes = self._tapes[side], self._first.outcomes
+            contents = self.contents if side == "after" else description.digest(self._log.digests)
+            with_ids = driver.with_ids(played, outcomes)
+            self._loads[side] = driver.Load(contents, with_ids, outcomes, played.most_connections(), self._connections)
+        return self._loads[side]
 
     def logged_load(self) -> pd.DataFrame:
         """One row, with the `rate` of statements a second that a multiple of the load refers to."""
@@ -108,11 +106,7 @@ class Replay:
 
     @cached_property
     def _tapes(self) -> dict[str, tape.Tape]:
-        stack = ExitStack()
-        weakref.finalize(self, stack.close)
-        logged = tape.record(
-            self._log, self._database, self._completed, stack.enter_context(workspace.private_folder())
-        )
+        logged = tape.record(self._log, self._database, self._completed)
         with locks.machine(), self._start("before", connections=0) as server, server.connect() as session:
             logged.counters.work_out(session, logged.steps())
             logged.collation = player.collation(session)
@@ -129,6 +123,8 @@ class Replay:
 
     @cached_property
     def _after_and_again(self) -> tuple[checking.Pass, checking.Pass]:
+        if not self._has_change:
+            return self._first, self._first
         return (
             self._pass("after", "Replaying the log with the change", self._first),
             self._pass("before", "Replaying the log once more without the change", self._first),

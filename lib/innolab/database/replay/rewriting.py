@@ -9,6 +9,7 @@ import yaml
 
 from innolab import paths, textfile
 from innolab.database import gate
+from innolab.database.replay.scratch import ScratchFile
 from innolab.database.replay.tape import Tape, localised, read_text
 from innolab.errors import LabError
 from innolab.workloads.sqltext import STRING
@@ -74,11 +75,11 @@ def read(name: str) -> list[Rewrite]:
 
 def rewritten(tape: Tape, rewrites: list[Rewrite]) -> Tape:
     """The same steps with other texts."""
-    new = replace(tape, steps_file=tape.folder / "rewritten-steps", text_file=tape.folder / "rewritten-text")
-    shutil.copy(tape.steps_file, new.steps_file)
-    shutil.copy(tape.text_file, new.text_file)
+    new = replace(tape, steps_file=ScratchFile(), text_file=ScratchFile())
+    shutil.copyfile(tape.steps_file.path, new.steps_file.path)
+    shutil.copyfile(tape.text_file.path, new.text_file.path)
     old_steps, steps, database = tape.steps(), new.steps(), tape.database
-    with tape.text_file.open("rb") as old_text, new.text_file.open("ab") as text:
+    with tape.text_file.path.open("rb") as old_text, new.text_file.path.open("ab") as text:
         for written in rewrites:
             rewrite = Rewrite(localised(written.old, database), localised(written.new, database))
             pattern, words, count = rewrite.pattern(), _words(rewrite.old), 0

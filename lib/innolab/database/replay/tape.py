@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from math import nan
-from pathlib import Path
 from typing import IO
 
 import numpy as np
@@ -16,6 +15,7 @@ from innolab.database.querylog.events import COMMAND, RESTART, Event, Logged, lo
 from innolab.database.replay import meeting, ordering
 from innolab.database.replay.counters import Counters
 from innolab.database.replay.logs import Log
+from innolab.database.replay.scratch import ScratchFile
 from innolab.database.replay.statements import Statement, Statements
 from innolab.errors import LabError
 from innolab.servers.instance import DATABASE
@@ -42,9 +42,8 @@ _USE = re.compile(r"use\b", re.IGNORECASE)
 
 @dataclass
 class Tape:
-    folder: Path
-    steps_file: Path
-    text_file: Path
+    steps_file: ScratchFile
+    text_file: ScratchFile
     database: str  # its name in the log
     statements: list[Statement]
     said: np.ndarray  # by the log, for each step
@@ -54,14 +53,14 @@ class Tape:
     collation: int = 0  # of each connection until it sets its own; 0 is the server's default for utf8mb4
 
     def steps(self) -> np.ndarray:
-        return np.memmap(self.steps_file, STEP, "r+")
+        return np.memmap(self.steps_file.path, STEP, "r+")
 
     def __len__(self) -> int:
         return len(self.said)
 
     def texts(self, steps: Iterable[int]) -> list[str]:
         places = self.steps()
-        with self.text_file.open("rb") as file:
+        with self.text_file.path.open("rb") as file:
             return [read_text(file, places[step]) for step in steps]
 
     def most_connections(self) -> int:
@@ -87,14 +86,15 @@ def localised(sql: str, database: str) -> str:
     )
 
 
-def record(log: Log, database: str, completed: int | None, folder: Path) -> Tape:
+def record(log: Log, database: str, completed: int | None) -> Tape:
     """`database` is the dump's name for itself, if it has one, and `completed` the time at its foot."""
+    steps_file, text_file = ScratchFile(), ScratchFile()
     with progress.task(f"Reading {log.name}") as show:
         survey = meeting.survey(log.events())
         database = database or "".join(survey.databases[:1])
         dump = survey.dump_of(database, completed)
         snapshot = dump and dump.snapshot or 0
-        with (folder / "text").open("wb") as text:
+        with text_file.path.open("wb") as text:
             writer = _Writer(database, survey.dumps, snapshot, Counters(dump), text)
             for count, (place, event) in enumerate(meeting.since(log.events(), snapshot)):
                 writer.add(place, event)
@@ -102,15 +102,13 @@ def record(log: Log, database: str, completed: int | None, folder: Path) -> Tape
                     show(f"Preparing {log.name}: {place / max(log.count, place, 1):.0%} of its statements")
     if not writer.count or (survey.databases and database not in survey.databases and not writer.names_it):
         raise LabError(_why_empty(log, database, survey, dump))
-    steps, said, statements = writer.finish(folder)
-    steps.tofile(folder / "steps")
+    steps, said, statements = writer.finish()
+    steps.tofile(steps_file.path)
     notes = [
         Change(log.name, f"{count:,} of its statements", "left out", why) for why, count in writer.left_out.items()
     ]
     notes.append(_where_it_begins(log, survey, dump, len(steps)))
-    return Tape(
-        folder, folder / "steps", folder / "text", database, statements, said, writer.counters, bool(dump), notes
-    )
+    return Tape(steps_file, text_file, database, statements, said, writer.counters, bool(dump), notes)
 
 
 def _why_empty(log: Log, database: str, survey: meeting.Survey, dump: meeting.Dump | None) -> str:
@@ -233,7 +231,7 @@ class _Writer:
             if session.commits and not session.explicit and (with_the_log or not session.unsettled):
                 self._manual.append(session.first)
 
-    def finish(self, folder: Path) -> tuple[np.ndarray, np.ndarray, list[Statement]]:
+    def finish(self) -> tuple[np.ndarray, np.ndarray, list[Statement]]:
         self._end(list(self._sessions), with_the_log=True)
         statements = self._statements.named()
         steps, said = np.frombuffer(self._steps, STEP), np.frombuffer(self._said, _SAID)
@@ -247,5 +245,4 @@ class _Writer:
         order = np.argsort(steps["connection"], kind="stable")
         follows = np.diff(steps["connection"][order]) == 0
         steps["next"][order[:-1][follows]] = order[1:][follows]
-        said.tofile(folder / "said")
-        return steps, np.memmap(folder / "said", _SAID, "r"), statements
+        return steps, said, statements

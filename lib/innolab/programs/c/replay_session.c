@@ -85,7 +85,11 @@ static void note_ok(struct session *session, struct outcome *outcome) {
 
 static void note_row(struct session *session, struct outcome *outcome) {
     uint32_t digest = (uint32_t)((session->row_digest ^ session->row_digest >> 29) * 0xbf58476d1ce4e5b9 >> 32);
-    outcome->rows++;
+    /* INSERT … RETURNING sends no id of its own, and an ORM asks for the id in the first column. */
+    if (!outcome->rows++ && session->payload[0] < 20) {
+        char digits[20] = "";
+        outcome->insert_id = strtoull(memcpy(digits, session->payload + 1, session->payload[0]), NULL, 10);
+    }
     outcome->sum += digest;
     outcome->chain = outcome->chain * 0x9e3779b1 + digest;
 }
