@@ -33,6 +33,7 @@ LIVE = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NOTEBOOKS)
 def test_one_exercise_works_in_a_replay(name):
     (words,) = [words for _, words in exercises(name) if "works in a replay" in words]

@@ -66,6 +66,7 @@ def test_smoke_runs_and_gives_no_verdict(tmp_path, marked, name):
         }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("figure_id", articles.figures())
 def test_every_figure_replays_from_its_own_cells(tmp_path, figure_id):
     notebook = notebooks.load(articles.figure(figure_id)["notebook"])

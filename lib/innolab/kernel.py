@@ -5,6 +5,9 @@ from typing import Any, NamedTuple
 
 from innolab.errors import Stopped
 
+METADATA = "innolab"  # the key, in an output's metadata, of the figure's name
+ANSWER = "innolab_answer"  # and that of the figure which goes with the sentence in the output
+
 
 class Execution(NamedTuple):
     cell_id: str

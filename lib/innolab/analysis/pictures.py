@@ -15,8 +15,6 @@ from innolab.analysis import labels
 from innolab.analysis.style import BLUE, GREY, RED
 from innolab.results import folder as store
 
-METADATA = "innolab"  # the key, in an output's metadata, of the figure's name
-ANSWER = "innolab_answer"  # and that of the figure which goes with the sentence in the output
 _SCALE_INCHES = 0.75
 
 
@@ -60,7 +58,7 @@ class Picture:
         if kernel.shell():
             from IPython.display import display
 
-            metadata = {"image/png": {"alt": self._in_words(verdicts)}, METADATA: self.name}
+            metadata = {"image/png": {"alt": self._in_words(verdicts)}, kernel.METADATA: self.name}
             update, self._display_id = bool(self._display_id), self._display_id or uuid.uuid4().hex
             display(self._figure, metadata=metadata, display_id=self._display_id, update=update)
 

@@ -11,7 +11,7 @@ from nbconvert import HTMLExporter
 from pygments.formatters import HtmlFormatter
 
 from innolab.analysis import findings
-from innolab.analysis.pictures import ANSWER, METADATA
+from innolab.kernel import ANSWER, METADATA
 
 _TEMPLATE = Path(__file__).with_name("report.html.j2")
 _CELLS = """{% extends 'classic/base.html.j2' %}

@@ -233,7 +233,7 @@ class Study:
         self._basis.of(text)
         if figure and figure not in self._conclusions.pictures:
             raise LabError(f"There is no figure {figure!r} yet. Store it with study.figure first.")
-        kernel.show(text, {pictures.ANSWER: figure})
+        kernel.show(text, {kernel.ANSWER: figure})
         progress.send(note=text)
 
     def save(self, name: str, text: str | pd.DataFrame) -> None:
