@@ -7,6 +7,7 @@ from innolab.analysis.findings import Claim, judge
 from innolab.measuring.limits import limit
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("repeats", [3, 12])
 def test_intervals_cover_the_truth_95_times_in_100(repeats):
     random, truth, experiments, covered = np.random.default_rng(repeats), 1.05, 1000, 0

@@ -167,6 +167,7 @@ def test_a_run_that_hung_is_drawn(tmp_path):
     assert "time_series" in figures
 
 
+@pytest.mark.slow
 def test_scripts_without_transactions_are_compared_by_their_queries(tmp_path):
     for name, qps in (("old", "100.00"), ("new", "300.00")):
         (tmp_path / name).write_text(LOG.replace("1200   (399.87", "0   (0.00").replace("7997.33", qps))

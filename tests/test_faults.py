@@ -93,6 +93,18 @@ def test_ctrl_c(tmp_path, marked):
     run.ends_saying("Interrupted").resumes()
 
 
+@pytest.mark.parametrize("attempt", range(2))
+def test_ctrl_c_while_the_kernels_messages_pour_in(tmp_path, marked, attempt):
+    """The command is then inside one of nbclient's tasks, and not waiting in its event loop."""
+    run = Run(tmp_path, marked)
+    chatter = f"open('{tmp_path}/begun', 'w').close()\nwhile True: print('x', flush=True)"
+    write_study(tmp_path / "tiny.ipynb", 0, chatter)
+    run.start()
+    wait_until((tmp_path / "begun").exists)
+    os.killpg(run.process.pid, signal.SIGINT)
+    run.ends_saying("Interrupted")
+
+
 @BREAKDOWNS
 def test_the_server_breaks_down_mid_trial(tmp_path, marked, fault, words):
     run = Run(tmp_path, marked).start(INNOLAB_PATIENCE_S="15").in_second_trial()

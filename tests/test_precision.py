@@ -17,6 +17,7 @@ def repeat_of(random, truth):
     return tps * random.lognormal(0, 0.02, 2) * np.where(random.random(2) < 0.03, 0.8, 1) * [1, truth]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("precision", "most"), [(0.03, 200), (0.05, 200), (0.01, 12)])
 def test_intervals_still_cover_the_truth_when_the_rule_decides_where_to_stop(precision, most):
     random, truth, covered, counts = np.random.default_rng(1), 1.05, [], []
