@@ -221,5 +221,11 @@ def test_the_api_page_lists_the_public_names():
     assert [name for name in lab.__all__ if not re.search(rf"`{name}\b", page) or not getattr(lab, name)] == []
 
 
+def test_the_architecture_page_names_every_package():
+    page = (ROOT / "runbooks/architecture.md").read_text()
+    packages = [path.parent.name for path in (ROOT / "lib/innolab").glob("*/**/__init__.py")]
+    assert [name for name in packages if f"`{name}`" not in page] == []
+
+
 def test_the_data_stays_small():
     assert sum(path.stat().st_size for path in (ROOT / "data/reference").rglob("*")) < 25e6

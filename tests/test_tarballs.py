@@ -8,7 +8,8 @@ import pytest
 
 import innolab as lab
 from helpers import BRIEF
-from innolab.servers import engines, install
+from innolab import files
+from innolab.servers import engines
 
 pytestmark = pytest.mark.slow
 
@@ -40,7 +41,7 @@ def cache(release, tmp_path, monkeypatch):
 
 
 def test_a_release_by_url_runs_and_is_the_same_engine_as_by_path(release, served, tmp_path):
-    url = f"{served}/{release.name}#sha256={install.sha256(release).upper()}"
+    url = f"{served}/{release.name}#sha256={files.digest(release).upper()}"
     study = lab.Study("test", {"run_dir": tmp_path / "run", "engines": url})
     trials = study.measure("load", [{}], **BRIEF).trials
     assert trials.engine.item() == "mysql-5.5.9" and trials.tps.item() > 0

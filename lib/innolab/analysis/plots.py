@@ -1,6 +1,6 @@
 """The few plots that several notebooks share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -14,7 +14,6 @@ from innolab.analysis import style
 from innolab.analysis.comparisons import has_columns, ratios
 from innolab.analysis.intervals import t_interval
 from innolab.analysis.labels import in_words
-from innolab.analysis.pictures import Picture
 
 
 def plot_curves(
@@ -128,50 +127,4 @@ def plot_ratios(ratios: pd.DataFrame, ax: Axes | None = None, log: bool = False)
 def nothing_measured(ax: Axes) -> Axes:
     ax.text(0.5, 0.5, "not measured in this run", ha="center", color=style.GREY, transform=ax.transAxes)
     ax.set(xticks=[], yticks=[])
-    return ax
-
-
-def sketch(title: str, rows: Mapping[str, Sequence[str]]) -> None:
-    """A mechanism as chains of boxes. A step that starts with * is the one to watch, and ~ is one passed over."""
-    width = max(map(len, rows.values()))
-    _, ax = plt.subplots(figsize=(10, 0.5 + 1.05 * len(rows)))
-    for y, (label, steps) in enumerate(rows.items()):
-        ax.text(-0.44, y - 0.36, label, weight="bold")
-        for x, step in enumerate(steps):
-            fill, ink = {"*": ("#FBE3B3", "black"), "~": ("white", "0.55")}.get(step[0], ("#DCEBF5", "black"))
-            ax.add_patch(plt.Rectangle((x - 0.44, y - 0.28), 0.88, 0.6, facecolor=fill, edgecolor="0.55"))
-            ax.text(x, y + 0.02, step.lstrip("*~"), ha="center", va="center", fontsize=9, color=ink)
-            if x:
-                ax.annotate("", (x - 0.43, y), (x - 0.57, y), arrowprops={"arrowstyle": "->", "color": "0.2"})
-    ax.set(xlim=(-0.5, width - 0.5), ylim=(len(rows) - 0.6, -0.6), title=title)
-    ax.axis("off")
-    Picture().publish()
-
-
-def plot_flame(stacks: pd.DataFrame, highlight: str = "", ax: Axes | None = None) -> Axes:
-    """A flame graph of rows from stacks.csv. Functions that match the `highlight` pattern stand out."""
-    ax = ax or plt.gca()
-    if stacks.empty:
-        return nothing_measured(ax)
-    shares = (100 * stacks.groupby("stack")["samples"].sum() / stacks["samples"].sum()).sort_index(
-        key=lambda s: s + ";"
-    )
-    frames = shares.index.to_series().str.split(";", expand=True)
-    left = shares.cumsum() - shares
-    for depth in frames:
-        spans = pd.DataFrame({"name": frames[depth], "left": left, "width": shares})
-        spans = spans.groupby([frames[d] for d in range(depth + 1)]).agg(
-            {"name": "first", "left": "min", "width": "sum"}
-        )
-        hot = spans["name"].str.contains(highlight or "$^")
-        ax.barh(depth, spans["width"], 0.95, spans["left"], color=np.where(hot, style.ORANGE, "#DCEBF5"), linewidth=0.4)
-        for name, start, width in spans[spans["width"] >= 5].itertuples(index=False):
-            ax.text(start + 0.4, depth, name[: int(width * 1.3)], va="center", fontsize=7)
-    ax.set(
-        xlim=(0, 100),
-        yticks=[],
-        xlabel="share of the server's CPU samples (%)",
-        ylabel="calls, outermost at the bottom",
-    )
-    ax.grid(False)
     return ax

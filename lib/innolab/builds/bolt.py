@@ -22,7 +22,7 @@ from innolab.programs import binaries
 from innolab.servers import snapshots
 from innolab.servers.connection import SqlError
 from innolab.servers.engines import Engine
-from innolab.tracing import stepper
+from innolab.tracing import sampling, stepper
 from innolab.workloads import catalog
 from innolab.workloads.datasets import Dataset, fingerprint
 
@@ -127,7 +127,7 @@ class Bolt:
         recorded, target = folder / "profile", folder / "bin" / program.name
         if self.profile == "samples":
             has_branches = perf.can_record(*_BRANCH_RECORDS)
-            with running as pid, perf.recording(pid, recorded, _BRANCH_RECORDS if has_branches else _PLAIN_SAMPLES):
+            with running as pid, sampling.recording(pid, recorded, _BRANCH_RECORDS if has_branches else _PLAIN_SAMPLES):
                 time.sleep(self.seconds)
             rewriting.rewrite(program, target, recorded, "branches" if has_branches else "samples")
         else:

@@ -6,7 +6,7 @@ from typing import Any
 
 from innolab.database import gate, generated
 from innolab.errors import LabError
-from innolab.servers import dialect
+from innolab.options import spelling
 from innolab.servers.connection import Connection, SqlError
 from innolab.workloads import sqltext
 from innolab.workloads.datasets import Change
@@ -141,7 +141,7 @@ def repair(where: str, sql: str, error: SqlError, session: Connection) -> tuple[
     if (
         error.code == _BAD_VALUE
         and "'sql_mode'" in error.message
-        and (shorter := dialect.without_mode(sql, "".join(refused)))
+        and (shorter := spelling.without_mode(sql, "".join(refused)))
     ):
         why = "this engine lacks it; the others are set"
         return Change(where, f"the SQL mode {refused[0]}", "refused", why), shorter

@@ -1,1 +1,1 @@
-"""What the lessons look at: the pages of an index, and connections that take turns."""
+"""What the lessons look at: the pages of an index, connections that take turns, and sketches."""

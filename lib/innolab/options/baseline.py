@@ -9,7 +9,7 @@ import pandas as pd
 
 from innolab import sizes
 from innolab.errors import LabError
-from innolab.options import vetting
+from innolab.options import spelling, vetting
 from innolab.servers import dialect
 from innolab.servers.engines import Engine
 
@@ -52,7 +52,7 @@ class Baseline:
         if lacking:
             raise LabError(f"{self._engine.name} has no setting {lacking[0]}.")
         native.pop("server_id", None)
-        for name, winner in dialect.ignored(self._engine, {*self._settings, *native}).items():
+        for name, winner in spelling.ignored(self._engine, {*self._settings, *native}).items():
             if name in native:
                 raise LabError(f"{self._engine.name} ignores {name} when {winner} is set. Make {winner} the knob.")
         changes = self._differing(native)

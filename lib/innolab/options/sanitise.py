@@ -13,7 +13,7 @@ import pandas as pd
 from innolab import locks, paths, progress, sizes
 from innolab.errors import LabError
 from innolab.host import machine
-from innolab.options import optionfile, vetting
+from innolab.options import optionfile, spelling, vetting
 from innolab.options.baseline import REPORT_COLUMNS, Baseline
 from innolab.options.optionfile import Include, Option
 from innolab.servers import dialect, engines, snapshots
@@ -59,14 +59,14 @@ def translated(source: str | Path, engine: str, written_for: str) -> Baseline:
     for line, known in zip(lines, sanitise(source, old, new.groups), strict=True):
         if line.action == "unknown" and known.action in _IN_USE:
             line.action = "refused"
-            if name := dialect.other_name(new, line.name):
+            if name := spelling.other_name(new, line.name):
                 line.name, line.value, line.action, line.why = name, known.value, "translated", f"from {known.name}"
     _same_redo(lines, settings(sanitise(source, old)), old)
     while not isinstance(outcome := _start_or_blame(new, lines), dict):
         line = outcome[0]
-        mode = line.name == "sql_mode" and next((m for m in dialect.GONE_MODES if m in str(line.value).upper()), "")
+        mode = line.name == "sql_mode" and next((m for m in spelling.GONE_MODES if m in str(line.value).upper()), "")
         if mode:
-            line.value = dialect.Verbatim(dialect.without_mode(line.value, mode))
+            line.value = dialect.Verbatim(spelling.without_mode(line.value, mode))
             line.action, line.why = "translated", f"{line.why} without {mode}, which {new.name} lacks".strip()
         else:
             line.action, line.why = "refused", f"{new.name} would not start with it"
@@ -108,7 +108,7 @@ def sanitise(source: str | Path, engine: Engine, more_groups: Collection[str] = 
             if earlier := last.get(line.name):
                 earlier.action, earlier.why = "overridden", f"by {line.origin.file.name}:{line.origin.line}"
             last[line.name] = line
-    for name, winner in dialect.ignored(engine, last).items():
+    for name, winner in spelling.ignored(engine, last).items():
         line = last.pop(name)
         line.action, line.why = "overridden", f"{engine.name} ignores it when {winner} is set"
     _shrink(last, engine)

@@ -1,4 +1,4 @@
-"""How often the server enters the kernel, and what this host charges for it."""
+"""How often the server enters the kernel."""
 
 import re
 import signal
@@ -8,13 +8,9 @@ from collections.abc import Generator
 from pathlib import Path
 from subprocess import DEVNULL
 
-import pandas as pd
-
 from innolab import processes
 from innolab.errors import LabError
-from innolab.host import cpu, topology
-from innolab.host.machine import allowed_cpus
-from innolab.programs import binaries
+from innolab.host import cpu
 from innolab.servers.public import Server
 
 _Columns = Generator[None, None, dict[str, dict[str, int]]]
@@ -53,14 +49,3 @@ def system_calls(server: Server) -> _Columns:
             processes.kill(strace)
         (calls,) = re.findall(r"(\d+) total", table.read_text())
     return {"trials": {"system_calls": int(calls)}}
-
-
-def host_costs(repeats: int = 7) -> pd.DataFrame:
-    """Nanoseconds for a `system_call`, a `context_switch`, and an atomic write by each of two cores, to one cache
-    line (`write_one_line`) or to two (`write_two_lines`). The table is empty where there is no compiler."""
-    cores = topology.read(allowed_cpus()).drop_duplicates("core")["cpu"].tolist()
-    rows = []
-    for repeat in () if binaries.missing("microbench") else range(1, repeats + 1):
-        lines = processes.output([binaries.binary("microbench"), str(cores[0]), str(cores[:2][-1])]).splitlines()
-        rows += [(repeat, operation, float(ns)) for operation, ns in map(str.split, lines)]
-    return pd.DataFrame(rows, columns=["repeat", "operation", "ns"])

@@ -1,7 +1,6 @@
 """Every difference between engines that a study has to care about. Studies use MySQL 8.4's names."""
 
-import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from innolab import sizes
@@ -96,20 +95,6 @@ _NOT_READ_BACK = {"innodb_monitor_enable", "open_files_limit", "sql_mode", "opti
 AT_INITIALIZE = {"innodb_page_size", "lower_case_table_names", "character_set_server", "collation_server"}
 OLDER_REDO = ("innodb_log_file_size", "innodb_log_files_in_group")
 REDO_FILES = ("ib_logfile*", "#innodb_redo/*")
-GONE_MODES = ("NO_AUTO_CREATE_USER", "NO_FIELD_OPTIONS", "NO_KEY_OPTIONS", "NO_TABLE_OPTIONS")  # from MySQL 8.0 on
-_SAME_OPTION = [
-    ("transaction_isolation", "tx_isolation"),
-    ("table_open_cache", "table_cache"),
-    ("innodb_flush_neighbors", "innodb_flush_neighbor_pages"),
-    ("innodb_undo_logs", "innodb_rollback_segments"),
-    ("long_query_time", "log_slow_query_time"),
-    ("slow_query_log", "log_slow_query"),
-]
-
-
-def other_name(engine: Engine, option: str) -> str | None:
-    """This engine's name for an option that it does not know by that one."""
-    return next((name for pair in _SAME_OPTION if option in pair for name in pair if name in engine.options), None)
 
 
 def redo_capacity(engine: Engine, native: Mapping[str, Any]) -> int | None:
@@ -171,12 +156,6 @@ def in_force(connection: Connection) -> dict[str, str]:
     return variables
 
 
-def ignored(engine: Engine, names: Collection[str]) -> dict[str, str]:
-    """Those of the settings that another of them makes the engine ignore, each with that other."""
-    winner = "innodb_redo_log_capacity"
-    return dict.fromkeys(set(OLDER_REDO) & set(names), winner) if winner in names and winner in engine.options else {}
-
-
 def effective(native: Mapping[str, Any], variables: Mapping[str, str]) -> dict[str, str]:
     """What the running server says of each setting that it shows."""
     names = {name: name if name in variables else _VARIABLE_ALIASES.get(name, "") for name in native}
@@ -227,9 +206,3 @@ def normal(value: Any) -> float | str:
     if (number := sizes.number(text)) is not None:
         return number
     return {"ON": 1, "TRUE": 1, "YES": 1, "OFF": 0, "FALSE": 0, "NO": 0}.get(text, text)
-
-
-def without_mode(text: str, mode: str) -> str | None:
-    """Text with a list of SQL modes in it, less one of them; or None if that is not among them."""
-    shorter = re.sub(rf"\b{mode},|,?\b{mode}\b", "", text, count=1, flags=re.IGNORECASE) if mode else text
-    return shorter if shorter != text else None

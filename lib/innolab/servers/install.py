@@ -1,6 +1,5 @@
 """Download engines and tools into the cache. A folder counts as installed only once it is marked complete."""
 
-import hashlib
 import io
 import shutil
 import sys
@@ -10,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from innolab import locks, paths, processes, progress
+from innolab import files, locks, paths, processes, progress
 from innolab.errors import LabError
 
 _MARK = ".complete"
@@ -43,11 +42,6 @@ def once(prefix: Path, fill: Callable[[Path], object], by_hand: str, name: str =
             if not complete(prefix):
                 shutil.rmtree(prefix, ignore_errors=True)
     return prefix
-
-
-def sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def from_conda_forge(prefix: Path, package: str) -> Path:
@@ -94,7 +88,7 @@ def _artifact(name: str, checksum: str, within: Path) -> Iterator[zipfile.ZipFil
     with tempfile.TemporaryDirectory(dir=within) as scratch:
         _maven("dependency:copy", f"-Dartifact={name}", f"-DoutputDirectory={scratch}", cwd=scratch)
         (jar,) = Path(scratch).glob("*.jar")
-        if sha256(jar) != checksum:
+        if files.digest(jar) != checksum:
             raise LabError(f"{jar.name} does not have the expected SHA-256; delete it from Maven's repository")
         with zipfile.ZipFile(jar) as archive:
             yield archive

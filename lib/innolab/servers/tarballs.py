@@ -1,6 +1,5 @@
 """An engine that a user brings as a release tarball, by path or URL."""
 
-import functools
 import re
 import shutil
 import tarfile
@@ -8,7 +7,7 @@ import tempfile
 from pathlib import Path
 from urllib.request import urlopen
 
-from innolab import paths, processes
+from innolab import files, paths, processes
 from innolab.errors import LabError
 from innolab.servers import install
 
@@ -31,12 +30,12 @@ def unpacked(spec: str) -> Path:
     file = None if parts["url"] else Path(source).expanduser()
     if file and not file.is_file():
         raise LabError(f"There is no file {source}.")
-    checksum = stated[1] if stated else _sha256_once(path := Path(source).expanduser(), path.stat().st_mtime_ns)
+    checksum = stated[1] if stated else files.digest(Path(source).expanduser())
 
     def fill(prefix: Path) -> None:
         with tempfile.TemporaryDirectory(dir=prefix) as scratch:
             archive = file or _download(source, Path(scratch, "archive"))
-            if (found := install.sha256(archive)) != checksum:
+            if (found := files.digest(archive)) != checksum:
                 raise LabError(f"its SHA-256 is {found}, not {checksum}")
             try:
                 with tarfile.open(archive) as tar:
@@ -47,11 +46,6 @@ def unpacked(spec: str) -> Path:
 
     prefix = paths.cache() / "engines" / f"tarball-{checksum[:32]}"
     return _server(install.once(prefix, fill, "unpack it and give the path of its bin/mysqld as the engine", name))
-
-
-@functools.cache
-def _sha256_once(file: Path, modified: int) -> str:
-    return install.sha256(file)
 
 
 def _download(url: str, target: Path) -> Path:

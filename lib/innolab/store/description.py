@@ -21,8 +21,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from innolab import paths
-from innolab.store import files
+from innolab import files, paths
 
 VERSION = 1  # raise it when an unchanged request is described otherwise
 PYTHON = "{}.{}".format(*sys.version_info)  # each minor version has a bytecode of its own

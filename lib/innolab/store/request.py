@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from innolab import paths
+from innolab import files, paths
 from innolab.host import machine
-from innolab.store import files
 from innolab.workloads.datasets import fingerprint
 
 

@@ -5,9 +5,8 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from innolab import progress
+from innolab import files, progress
 from innolab.errors import LabError
-from innolab.store import files
 from innolab.study import cells
 from innolab.study import parameters as params
 from innolab.study.cells import names_set

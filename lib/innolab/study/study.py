@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from innolab import kernel, paths, progress
+from innolab import files, kernel, paths, progress
 from innolab.analysis import articles, comparisons, findings, pictures, plots, style
 from innolab.analysis.intervals import Estimate
 from innolab.errors import LabError, listed
@@ -19,7 +19,7 @@ from innolab.results import folder as store
 from innolab.results import schema, sources
 from innolab.results.run import Run
 from innolab.servers import emulated_disk
-from innolab.store import files, folders
+from innolab.store import folders
 from innolab.study import parameters as params
 from innolab.study import staleness, surroundings
 from innolab.study.basis import Basis
