@@ -4,6 +4,7 @@ import pytest
 
 import innolab as lab
 from helpers import BRIEF, require, started
+from innolab.database.querylog.convert import convert
 from innolab.host import machine
 from innolab.servers import engines
 
@@ -94,3 +95,48 @@ def test_both_sides_have_the_same_statistics_for_what_the_change_leaves_alone(mi
             seen += server.control.rows(f"{query} AND stat_name = 'n_diff_pfx01'")
             seen += server.control.rows("SELECT COUNT(DISTINCT k) FROM lumpy")
     assert len(seen) == 4 and len(set(seen)) == 1
+
+
+def test_a_change_under_the_load_shows_its_algorithm_and_who_waits(mine):
+    change = """
+    ALTER TABLE t ADD note INT;
+    CREATE INDEX pad ON t (pad);
+    DROP INDEX pad ON t;
+    ALTER TABLE t FORCE;
+    ALTER TABLE t MODIFY b BIGINT;
+    UPDATE t SET a = 1 + SLEEP(1) WHERE id = 1;"""
+    workload = {"SELECT 1;": 1000, "UPDATE t SET b = b + 1 WHERE id = 1;": 1}
+    build = mine(workload, change).build()
+    assert list(build.algorithm) == ["INSTANT", "NOCOPY", "NOCOPY", "INPLACE", "COPY", ""]
+    assert build.grew_mb[1] > 1 and build.usual_wait_s.notna().all()
+    assert build.longest_wait_s[4] > build.seconds[4] / 4 and build.longest_wait_s[5] > 0.5
+
+
+def test_scripts_that_do_other_work_than_the_log_are_not_faithful(mine, tmp_path):
+    sent = [
+        *(f"UPDATE t SET b = {n} WHERE id = {n}" for n in range(1, 41)),
+        *(f"UPDATE t SET s = 2 WHERE id = {n} AND s = 1" for n in range(1, 41)),  # only once for each row
+        *(f"SELECT id FROM t WHERE id <= {n * n}" for n in range(1, 41)),
+        *(
+            "SELECT CONVERT_TZ(NOW(), 'UTC', 'Asia/Tokyo') FROM people WHERE id = 1 AND @@sql_mode = ''"
+            for _ in "12345"
+        ),
+        "INSERT INTO lumpy VALUES (0, 0, 'CANARY')",
+        "DELETE FROM lumpy WHERE id = 5",
+        "SELECT k FROM lumpy WHERE id = 0",  # which the dump lacks
+    ]
+    with started("mariadb", mine().data, {"long_query_time": 0}) as server, server.connect() as session:
+        server.control.rows(f"SET GLOBAL slow_query_log_file = '{tmp_path}/slow.log', GLOBAL slow_query_log = 1")
+        for sql in ("SET slow_query_log = 1", "SET sql_mode = ''", *sent):
+            session.rows(sql)
+    convert([tmp_path / "slow.log"], tmp_path / "load")
+    own = mine(str(tmp_path / "load"))
+    rehearsal = own.rehearse()
+    table = own.fidelity().set_index("script").rename(dict(zip(rehearsal.script, rehearsal.name, strict=True)))
+    assert own.from_log and "CANARY" not in table.to_csv() and len(table) == 7
+    assert table.why[~table.faithful].to_dict() == {
+        "UPDATE t SET s = ? WHERE id = ? AND s = ?": "it changes 0 rows, where the log has 1",
+        "DELETE FROM lumpy WHERE id = ?": "it changes 0 rows, where the log has 1",
+        "SELECT k FROM lumpy WHERE id = ?": "it finds nothing, where the application found rows",
+    }
+    assert table.rows_changed["UPDATE t SET b = ? WHERE id = ?"] > 0.8

@@ -20,7 +20,8 @@ import innolab as lab
 from helpers import require, started
 from innolab.cli import main
 from innolab.database import gate
-from innolab.database.querylog import patterns
+from innolab.database.querylog import patterns, transactions
+from innolab.database.querylog import scripts as writing
 from innolab.database.querylog.convert import convert
 from innolab.load import dry_run
 from innolab.servers.connection import Connection
@@ -52,11 +53,21 @@ def runs(script, times=60):
     return {tuple(sql for _, sql in script.render(Random(seed))) for seed in range(times)}
 
 
-def order(who, n):
+def order(who, n, email=None):
     return [
         (who, sql)
-        for sql in ("BEGIN", f"SELECT a FROM t WHERE id = {n}", f"UPDATE t SET e = 'u{n}@x' WHERE id = {n}", "COMMIT")
+        for sql in (
+            "BEGIN",
+            f"SELECT a FROM t WHERE id = {n}",
+            f"UPDATE t SET e = 'u{n if email is None else email}@x' WHERE id = {n}",
+            "COMMIT",
+        )
     ]
+
+
+def orders(numbers):
+    """What an UPDATE stores is drawn apart from the row that it goes to, so that it changes that row."""
+    return {tuple(sql for _, sql in order(1, n, email)) for n in numbers for email in numbers}
 
 
 MIXED = [one for n in range(0, 6, 2) for pair in zip(order(1, n), order(2, n + 1), strict=True) for one in pair]
@@ -70,9 +81,10 @@ MIXED += [
 def test_transactions_are_put_back_together_with_their_values(tmp_path):
     scripts, statements, said = converted(tmp_path, slow(*MIXED))
     assert {name: script.weight for name, script in scripts.items()} == {"update_t": 6, "select_t": 2}
-    assert runs(scripts["update_t"]) == {tuple(sql for _, sql in order(1, n)) for n in range(6)}
-    assert (tmp_path / "out/update_t.sql").read_text().splitlines()[1:4] == [
-        "\\draw id, e from update_t.values",
+    assert runs(scripts["update_t"], 400) == orders(range(6))
+    assert (tmp_path / "out/update_t.sql").read_text().splitlines()[1:5] == [
+        "\\draw id from update_t.values",
+        "\\draw e from update_t.values",
         "BEGIN;",
         "SELECT a FROM t WHERE id = :id;",
     ]
@@ -101,7 +113,7 @@ def test_a_log_reads_the_same_however_it_was_saved(tmp_path, save):
 
 def test_a_connection_that_had_autocommit_off_before_the_log_began(tmp_path):
     scripts, statements, _ = converted(tmp_path, slow(*(one for n in range(4) for one in order(1, n)[1:])))
-    assert runs(scripts.pop("update_t")) == {tuple(sql for _, sql in order(1, n)) for n in (1, 2, 3)} and not scripts
+    assert runs(scripts.pop("update_t")) == orders((1, 2, 3)) and not scripts
     assert "may have begun before the log" in statements.loc["commit", "why"]
 
 
@@ -128,7 +140,7 @@ def test_shards_are_one_script_and_other_databases_are_left_out(tmp_path):
     [
         ("hello\n", "neither a slow log"),
         (BANNER, "holds no statement"),
-        (slow("SHOW TABLES"), "statements.csv says why"),
+        (slow("SHOW TABLES"), "Left out 1: it asks about the server"),
     ],
 )
 def test_a_log_with_nothing_to_run_is_explained(tmp_path, log, words):
@@ -212,3 +224,85 @@ def test_a_copied_folder_runs_its_own_scripts(tmp_path):
     (copy / "select_t.sql").unlink()
     with pytest.raises(lab.LabError, match="copy/select_t.sql"):
         catalog.scripts(copy, {})
+
+
+def test_a_script_keeps_its_session_or_is_left_out_with_the_reason(tmp_path):
+    usual, other = "SET SESSION sql_mode = 'ANSI'", "SET time_zone = '+09:00'"
+    log = slow(
+        *((1, sql) for sql in ("SET NAMES utf8mb4", usual, "SET @a = 7", "SELECT b FROM t WHERE a = @a")),
+        *((1, sql) for sql in ("SELECT n INTO @n FROM u", "DELETE FROM u WHERE n = @n")),
+        *((1, sql) for sql in ("CREATE TEMPORARY TABLE tmp (a INT)", "INSERT INTO tmp VALUES (1)")),
+        (1, "INSERT INTO line VALUES (LAST_INSERT_ID())"),
+        (1, "UPDATE visit SET seen = NOW() WHERE at > NOW() - INTERVAL 1 HOUR"),
+        *((2, sql) for sql in (other, "SELECT a FROM zoned")),
+        *((3, sql) for sql in ("SET NAMES latin1", "SELECT a FROM old WHERE a = 'caf\udce9'")),
+    )
+    scripts, statements, _ = converted(tmp_path, log)
+    assert {script.session for script in scripts.values()} == {(usual,)}
+    assert set().union(*map(runs, scripts.values())) == {
+        ("SET @a = 7", "SELECT b FROM t WHERE a = @a"),
+        ("SELECT n INTO @n FROM u",),
+        ("UPDATE visit SET seen = NOW() WHERE at > FROM_UNIXTIME(1) - INTERVAL 1 HOUR",),
+    }
+    why = " ".join(statements.why)
+    assert all(words in why for words in ("@n from", "temporary table", "LAST_INSERT_ID()", "other session", "latin1"))
+
+
+def test_a_restart_ends_every_connection(tmp_path):
+    log = slow("BEGIN", "DO 1", "COMMIT", "SET autocommit = 0") + slow(*["UPDATE b SET n = n + 1"] * 6)
+    assert converted(tmp_path, log)[0]["update_b"].weight == 6
+
+
+def test_a_database_that_only_the_statements_name_is_found(tmp_path):
+    scripts, _, _ = converted(tmp_path, slow("SELECT a FROM shop.t"))
+    assert runs(scripts["select_t"]) == {("SELECT a FROM t",)}
+
+
+def test_batches_of_every_size_keep_their_rows(tmp_path):
+    sizes = range(1, 301)
+    batches = (f"INSERT INTO t (a, b) VALUES {', '.join(f'({n}, {row})' for row in range(n))}" for n in sizes)
+    scripts, statements, _ = converted(tmp_path, slow(*batches))
+    rows = sum(script.weight * (script.statements()[0].text().count("(") - 1) for script in scripts.values())
+    assert list(statements.action) == ["kept"] and len(scripts) < 20 and rows == pytest.approx(sum(sizes), rel=0.01)
+
+
+def test_the_costliest_work_is_kept_however_late_it_comes(tmp_path, monkeypatch):
+    monkeypatch.setattr(transactions, "_MOST_SHAPES", 4)
+    cheap = [f"SELECT {letter} FROM t" for letter in "abcdefgh"]
+    log = (
+        slow(*cheap)
+        + slow("SELECT a FROM costly", seconds=0.5).removeprefix(BANNER)
+        + slow(*cheap).removeprefix(BANNER)
+    )
+    assert list(converted(tmp_path, log, most_scripts=1)[0]) == ["select_costly"]
+
+
+def test_perconas_slow_statements_are_not_sampled_and_its_routines_count_once(tmp_path):
+    rate, routine = "# Log_slow_rate_type: query  Log_slow_rate_limit: 20\n", "# Stored_routine: shop.{}\n"
+    parts = [
+        slow("SELECT a FROM slow", seconds=1.5, more=rate),
+        slow("SELECT a FROM inside", more=routine.format("p")),
+        slow("DO 1"),
+        slow("SELECT a FROM twice", more=routine.format("q")),
+        slow("CALL q()"),
+    ]
+    scripts, _, said = converted(tmp_path, BANNER + "".join(part.removeprefix(BANNER) for part in parts))
+    assert {name: one.weight for name, one in scripts.items()} == {
+        "select_slow": 1,
+        "select_inside": 1,
+        "do": 1,
+        "call_q": 1,
+    }
+    assert "100.0% of the logged time" in said
+
+
+@pytest.mark.parametrize("existed", [False, True])
+def test_the_folder_is_private_and_whole_or_not_there(tmp_path, monkeypatch, existed):
+    if existed:
+        (tmp_path / "out").mkdir(0o755)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(writing, "write", lambda *_: 1 / 0)
+        converted(tmp_path, slow(*MIXED))
+    assert {path.name for path in tmp_path.rglob("*")} == {"0.log"} | ({"out"} if existed else set())
+    converted(tmp_path, slow(*MIXED))
+    assert {path.stat().st_mode & 0o777 for path in (tmp_path / "out").iterdir()} == {0o600}

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 import innolab as lab
 from helpers import client, started
+from innolab.database import editing
 from innolab.servers import engines, snapshots
 from innolab.workloads import sqltext
 
@@ -163,7 +164,7 @@ def test_a_statement_past_the_limit_is_refused(monkeypatch):
     ],
 )
 def test_the_databases_name_is_taken_out_of_names_only(sql, expected):
-    assert sqltext.unqualified(sql, "shop") == expected
+    assert editing.unqualified(sql, "shop") == expected
 
 
 PIECES = ["SELECT 1", ";", "\n", "'", "\\", '"', "`", "/*", "/*!5", "*/", "-- ", "-", "#", "delimiter $$\n", "$", " "]

@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from innolab.database import editing
 from innolab.servers import messages
-from innolab.workloads import sqltext
 
 CUT = "…"
 
@@ -38,7 +38,7 @@ def statement(sql: str) -> str:
 
 
 def _safe_tokens(sql: str) -> Iterator[str]:
-    for token in _TOKEN.finditer(sqltext.uncommented(sql, bare=True)):
+    for token in _TOKEN.finditer(editing.uncommented(sql, bare=True)):
         if token.lastgroup == "unknown":
             yield CUT
             return

@@ -1,6 +1,5 @@
 """A user's data, workload and option file, as they are and as they would be after a change."""
 
-import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
@@ -10,7 +9,17 @@ from typing import Any
 import pandas as pd
 
 from innolab import locks, paths, progress
-from innolab.database import contents, dumps, effect, fidelity, gate, rehearsal, restoring, timezones
+from innolab.database import (
+    building,
+    contents,
+    dumps,
+    effect,
+    fidelity,
+    rehearsal,
+    restoring,
+    script_fidelity,
+    timezones,
+)
 from innolab.database.dumps import database_of, sql_data
 from innolab.database.rehearsal import Rehearsal
 from innolab.database.replay.replay import Replay
@@ -20,14 +29,11 @@ from innolab.options import optionfile, sanitise
 from innolab.options.baseline import Baseline
 from innolab.results.run import Run
 from innolab.servers import engines, snapshots
-from innolab.servers.connection import Connection, SqlError
 from innolab.servers.sandbox import Sandbox
 from innolab.store import description
 from innolab.workloads import catalog
-from innolab.workloads.datasets import Change, Dataset, fingerprint
+from innolab.workloads.datasets import Dataset, fingerprint
 from innolab.workloads.script import Script
-
-_SIZE = "SELECT SUM(data_length + index_length) FROM information_schema.tables WHERE table_schema = DATABASE()"
 
 
 @dataclass(frozen=True)
@@ -88,7 +94,7 @@ class OwnDatabase:
     @property
     def from_log(self) -> bool:
         """Whether there is a log to hold the load against."""
-        return bool(self._replay)
+        return bool(self._replay or (self.engines and any(map(script_fidelity.from_log, self._scripts))))
 
     @property
     def options(self) -> dict[str, Any]:
@@ -118,26 +124,23 @@ class OwnDatabase:
         return whole[["side", "where", "what", "value", "action", "why"]]
 
     def build(self) -> pd.DataFrame:
-        """How long each statement of `change_sql` takes on an idle server, and how much the tables grow by it."""
-        rows, altered, after = [], False, self._side({"side": "after"})
-        if self._change and after.data.base:
-            with _started(replace(after, data=after.data.base)) as server, server.connect() as session:
-                size = _size(session)
-                for where, sql in (s for part in self._change.parts for s in part() if not isinstance(s, Change)):
-                    started = time.perf_counter()
-                    try:
-                        altered |= effect.send(session, sql)
-                    except SqlError as error:
-                        raise LabError(f"{where}: {error.discreet(sql)}") from None
-                    seconds, before, size = time.perf_counter() - started, size, _size(session)
-                    rows.append((gate.statement(sql), round(seconds, 3), round((size - before) / 2**20, 2)))
-            if not altered:
-                raise LabError("change_sql alters no definition and no row. A setting goes into change_settings.")
-        return pd.DataFrame(rows, columns=["statement", "seconds", "grew_mb"])
+        """Each statement of `change_sql` under the load: its time, its algorithm, and the longest wait of a write."""
+        after = self._side({"side": "after"})
+        if not self._change or not after.data.base:
+            return pd.DataFrame(columns=building.COLUMNS)
+        with locks.machine():  # a change that fails even on an idle server is reported as that
+            snapshots.snapshot(engines.resolve(after.engine), after.data, after.settings)
+        connections = self._replay.load("before").connections if self._replay else 0
+        with locks.machine(), _started(replace(after, data=after.data.base), connections=connections) as server:
+            load = building.of_log(self._replay, server) if self._replay else building.of_scripts(self._scripts, server)
+            return building.under_load(server, self._change, load)
 
     def fidelity(self) -> pd.DataFrame:
-        """The work that each statement does here, beside the log's."""
-        return self._of_the_log.fidelity()
+        """The work that each statement or script does here, beside the log's."""
+        if self._replay or not self.from_log:
+            return self._of_the_log.fidelity()
+        with locks.machine(), progress.task("Holding each script against the log"), self._start("before") as server:
+            return script_fidelity.table(self._scripts, server.address("socket"))
 
     @staticmethod
     def stored_fidelity(run: Run) -> pd.DataFrame:
@@ -197,6 +200,8 @@ class OwnDatabase:
         if (table.error != "").groupby(table.script).any().all():
             first = table[table.error != ""].iloc[0]
             raise LabError(f"No script runs. The first, {first.script}, fails at line {first.line} {first.error}.")
+        if self.from_log:
+            table["name"] = table.script.map(script_fidelity.names(self._scripts))
         return table.assign(warning=""), contents.compare(*(digests if after else digests * 3))
 
     @cached_property
@@ -272,8 +277,3 @@ def _rehearsed(server: Sandbox, scripts: Sequence[Script], like: Sequence[Rehear
 def _digests(server: Sandbox, like: contents.Digests | None) -> contents.Digests:
     with server.connect() as session:
         return contents.digests(session, like)
-
-
-def _size(session: Connection) -> int:
-    snapshots.analyze(session)
-    return int(session.rows(_SIZE)[0][0] or 0)

@@ -12,6 +12,7 @@ from time import perf_counter
 from typing import Any
 
 from innolab.database import gate
+from innolab.database.fresh import freshened
 from innolab.load import binding, dry_run
 from innolab.servers.address import Address
 from innolab.servers.connection import Connection, SqlError
@@ -19,6 +20,7 @@ from innolab.workloads.script import Script, Statement
 
 _DRAWS, _PLANS, _SECONDS = 20, 5, 5  # for each script: at most so many runs, plans, and time on the first server
 _HAS_PLAN = re.compile(r"[\s(]*(SELECT|WITH|UPDATE|DELETE)\b|(INSERT|REPLACE)\b.*\bSELECT\b", re.I | re.S)
+_WRITES = re.compile(r"(INSERT|REPLACE|UPDATE|DELETE|CALL)\b", re.IGNORECASE)
 
 
 @dataclass
@@ -49,7 +51,7 @@ def bound(scripts: Sequence[Script], address: Address) -> tuple[list[Script], li
     failing: list[dict[str, Any]] = []
     while True:
         try:
-            return binding.bind(scripts, address), failing
+            return binding.bind(scripts, address, freshened), failing
         except binding.ScriptFails as error:
             scripts = [script for script in scripts if script is not error.script]
             row = {"script": error.script.name, "line": error.line, "statement": "\\draw", "plan_changed": False}
@@ -63,8 +65,29 @@ def rehearse(scripts: Sequence[Script], address: Address, like: Sequence[Rehears
         with Connection(address, timeout=3600) as session:
             with suppress(SqlError):
                 session.rows("SET explain_format = TRADITIONAL")
-            found.append(_one(script, session, number * _DRAWS, like[number].runs if like else None))
+            found.append(
+                _refused(script, session) or _one(script, session, number * _DRAWS, like[number].runs if like else None)
+            )
     return found
+
+
+def _refused(script: Script, session: Connection) -> Rehearsal | None:
+    """Sets the session up. A setting that the server refuses counts against the script's first statement."""
+    for sql in script.session:
+        try:
+            session.rows(sql)
+        except SqlError as error:
+            why = f"{gate.error(error.code, error.message, sql)}, in {gate.statement(sql)}"
+            return Rehearsal(1, 0, defaultdict(Seen, {0: Seen(errors=[why])}))
+    return None
+
+
+def shown(statement: Statement) -> str:
+    return gate.statement("".join(part if isinstance(part, str) else "0" for part in statement.parts))
+
+
+def writes(script: Script) -> bool:
+    return any(_WRITES.match(statement.text()) for statement in script.statements())
 
 
 def _one(script: Script, session: Connection, serial: int, runs: int | None) -> Rehearsal:
@@ -106,12 +129,11 @@ def compare(script: Script, before: Rehearsal, after: Rehearsal, again: Rehearsa
     """A row for each statement. `again` is the control: the first server once more, which shows what varies anyway."""
     for place, statement in enumerate(script.statements()):
         was, now, control = (one.statements[place] for one in (before, after, again))
-        text = gate.statement("".join(part if isinstance(part, str) else "0" for part in statement.parts))
         plans_differ = was.plans and now.plans and now.plan()[0] not in (was.plan()[0], control.plan()[0])
         yield {
             "script": script.name,
             "line": statement.line,
-            "statement": text,
+            "statement": shown(statement),
             "plan_before": was.plan()[1],
             "plan_after": now.plan()[1],
             "plan_changed": bool(plans_differ),

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from innolab.database import gate, generated
+from innolab.database import editing, gate, generated
 from innolab.errors import LabError
 from innolab.options import spelling
 from innolab.servers.connection import Connection, SqlError
@@ -90,7 +90,7 @@ class Adapter:
         if _ROWS.match(sql, 0, 20_000):  # nearly all of a dump, so it is not searched
             yield from [(where, sql)] * (not elsewhere)
             return
-        code = sqltext.uncommented(sql, bare=True)[:2000]
+        code = editing.uncommented(sql, bare=True)[:2000]
         if re.match(r"(source|\\\.)\s", code, re.IGNORECASE):
             raise LabError(
                 f"{where}: `source` is a command of the mysql client, which the lab does not follow. Take the line "
@@ -120,7 +120,7 @@ class Adapter:
             pattern = rf"({clause})|{sqltext.STRING}"
             if sql != (sql := re.sub(pattern, lambda found: "" if found[1] else found[0], sql, flags=re.I | re.S)):
                 yield Change(where, what, "removed", why, written)
-        if (name := self._own or self._heading) and sql != (sql := sqltext.unqualified(sql, name)):
+        if (name := self._own or self._heading) and sql != (sql := editing.unqualified(sql, name)):
             yield Change(
                 where, f"`{name}.` before a name", "removed", "its objects go into the lab's database", written
             )

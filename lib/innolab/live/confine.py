@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from random import Random
 
+from innolab.database import editing
 from innolab.errors import LabError
 from innolab.workloads import sqltext
 from innolab.workloads.datasets import Change, Dataset, Part
@@ -53,6 +54,8 @@ def check_scripts(scripts: Iterable[Script], other_schemas: Collection[str]) -> 
             rendered = script.render(Random(0))
         except (ArithmeticError, ValueError) as error:
             raise LabError(f"{script.source}: {error}.") from None
+        for sql in script.session:
+            check(script.source, sql, other_schemas)
         for draw in script.draws():
             check(f"{script.source}, line {draw.line}", draw.query, other_schemas)
         for statement, sql in rendered:
@@ -79,4 +82,4 @@ def _code(sql: str) -> str:
         quoted_name = match[0][0] == '"' and match.string.startswith(".", match.end())  # under ANSI_QUOTES
         return match[0] if match[0][0] == "`" or quoted_name else "''"
 
-    return re.sub(rf"{sqltext.STRING}|`[^`]*`", bare, sqltext.uncommented(sql, bare=True), flags=re.DOTALL)
+    return re.sub(rf"{sqltext.STRING}|`[^`]*`", bare, editing.uncommented(sql, bare=True), flags=re.DOTALL)

@@ -20,6 +20,7 @@ from innolab.planning.setup import Setup
 from innolab.servers import counters
 from innolab.servers.instance import Instance
 from innolab.workloads import catalog
+from innolab.workloads.script import session_of
 
 
 class DrivenArm:
@@ -146,7 +147,7 @@ class DrivenArm:
             prepared=load.prepared and load.driver != "pymysql",
             rate=load.rate,
             think_ms=load.think_ms,
-            session=(*self.server.session_sql, *load.session),
+            session=(*self.server.session_sql, *session_of(setup.scripts), *load.session),
             processes=min(load.processes or enough, load.threads),
             placement=self._placements[1],
             io=load.io,

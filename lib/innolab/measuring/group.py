@@ -160,7 +160,8 @@ def _measure(group: Group, servers: list[Instance], stack: ExitStack, pulse: Cal
 
 def _bound(trials: list[Trial], server: Instance) -> dict[int, Setup]:
     every = [script for trial in trials for script in (*trial.setup.scripts, *trial.setup.beside_scripts)]
-    bound = iter(binding.bind(every, server.address(trials[0].setup.load.transport)))
+    first = trials[0].setup
+    bound = iter(binding.bind(every, server.address(first.load.transport), first.server.data.freshen))
     return {
         trial.arm_id: replace(
             trial.setup,

@@ -44,7 +44,7 @@ def parse(
     text: str, name: str, source: str, constants: Mapping[str, int], weight: int = 1, folder: Path = Path()
 ) -> Script:
     """The files that it draws from are looked for in `folder`."""
-    scope, fresh = _Scope(constants), False
+    scope, fresh, session = _Scope(constants), False, []
     steps: list[Step] = []
     for line, piece in sqltext.statements(text, source):
         command = found[1] if (found := re.match(r"\\(\w*)", piece)) else None
@@ -62,15 +62,17 @@ def parse(
             elif command == "gset":
                 steps.append(fetching := _fetching(piece, steps.pop() if steps else None))
                 scope.add_literals(fetching.into)
+            elif found := re.fullmatch(r"\\session\s+((?i:SET)\s.+?)\s*;?", piece):
+                session.append(found[1])
             elif re.fullmatch(rf"\\fresh{_END}", piece):
                 fresh = True
             else:
-                raise ValueError(f"expected \\set, \\sleep, \\draw, \\gset or \\fresh, not {piece!r}")
+                raise ValueError(f"expected \\set, \\sleep, \\draw, \\gset, \\fresh or \\session SET, not {piece!r}")
         except (ValueError, LabError) as error:
             raise LabError(f"{source}, line {line}: {str(error).rstrip('.')}.") from None
     if not any(isinstance(step, Statement) for step in steps):
         raise LabError(f"{source} holds no SQL statement.")
-    return Script(name, source, tuple(steps), weight, fresh, text)
+    return Script(name, source, tuple(steps), weight, fresh, tuple(session), text)
 
 
 def _draw(command: str, line: int, folder: Path) -> Draw:

@@ -87,6 +87,7 @@ class Script:
     steps: tuple[Step, ...]
     weight: int = 1
     fresh: bool = False  # the drawn values that it inserts into unique keys are yet to be made new
+    session: tuple[str, ...] = ()  # SET statements that each connection runs once
     text: str = field(default="", repr=False, compare=False)  # as it was written, which binding leaves alone
 
     def statements(self) -> list[Statement]:
@@ -143,3 +144,8 @@ class Script:
             else:
                 choices = {"#": string.digits, "@": string.ascii_lowercase}
                 texts[step.name] = "'" + "".join(random.choice(choices.get(c, c)) for c in step.template) + "'"
+
+
+def session_of(scripts: Sequence[Script]) -> tuple[str, ...]:
+    """Scripts share their connections, so each connection runs the SET statements of all."""
+    return tuple(dict.fromkeys(sql for script in scripts for sql in script.session))

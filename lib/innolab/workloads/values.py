@@ -50,7 +50,8 @@ def read(path: Path, names: Sequence[str]) -> Rows:
             raise ValueError(f"{path.name}, row {reader.line_num}: {error}") from None
         for at, (_, row) in enumerate(rows[:20]):
             if set(wanted) <= set(header := [cell.strip().lower() for cell in row]):
-                return _columns(path, rows[at + 1 :], [header.index(name) for name in wanted], len(header), literals)
+                places = {name: place for place, name in reversed(list(enumerate(header)))}
+                return _columns(path, rows[at + 1 :], [places[name] for name in wanted], len(header), literals)
     raise ValueError(f"{path.name} has no header row with {', '.join(names)}")
 
 

@@ -2,9 +2,13 @@
 
 import math
 import os
-from collections import Counter
+import tempfile
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import yaml
@@ -21,30 +25,62 @@ from innolab.workloads import values
 from innolab.workloads.catalog import LISTING
 
 _Kinds = dict[tuple[Pattern, ...], Shape]
+_REPLAY = "A replay keeps what a script cannot: give the log itself to what_if, with -p log."
 
 
 def convert(logs: Sequence[Path], out: Path, database: str = "", most_scripts: int = 40) -> list[str]:
     """Returns what the user should be told."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise LabError(f"{out} is not empty, and is never overwritten. Choose a new folder.")
-    collector, notes = Collector(), []
-    for log in dict.fromkeys(logs):
-        try:
-            collector.add(events.read(Stream(log, str(log))))
-        except CutOff:
-            notes.append(f"{log} is compressed and cut off, so its end is missing.")
+    collector, notes = Collector(), list[str]()
+    collector.add(events.read_all([_Forgiving(log, notes) for log in dict.fromkeys(logs)]))
+    notes = list(dict.fromkeys(notes))
     collector.finish()
     if not collector.patterns.tallies:
         raise LabError(" ".join([*notes, f"{', '.join(map(str, logs))} holds no statement. Was long_query_time 0?"]))
     database = _choose_database(collector, database)
-    kinds = _most_important(_of_database(collector, database), most_scripts)
-    out.mkdir(mode=0o700, parents=True, exist_ok=True)
-    statements = _account(collector)
-    write_table(out, "statements", statements)
+    settings = _usual_settings(collector, database)
+    kinds = _most_important(_of_database(collector, database, settings), most_scripts)
     if not kinds:
-        raise LabError(f"The log has no statement that can be run again. {out / 'statements.csv'} says why of each.")
-    _write_scripts(kinds, out, database)
+        raise LabError(
+            "\n".join(["The log has no statement that a script can run again.", *_reasons(collector), _REPLAY])
+        )
+    with _private(out) as folder:
+        write_table(folder, "statements", _account(collector))
+        _write_scripts(kinds, folder, database, settings)
     return [*_summary(collector, kinds, database), *notes, *_next_steps(out)]
+
+
+class _Forgiving(Stream):
+    """A log that is cut off counts as far as it goes."""
+
+    def __init__(self, path: Path, notes: list[str]) -> None:
+        super().__init__(path, str(path))
+        self._notes = notes
+
+    def blocks(self, *arguments: Any, **options: Any) -> Iterator[str]:
+        blocks = super().blocks(*arguments, **options)
+        yield from islice(blocks, 1)
+        try:
+            yield from blocks
+        except CutOff:
+            self._notes.append(f"{self.name} is compressed and cut off, so its end is missing.")
+
+
+@contextmanager
+def _private(out: Path) -> Iterator[Path]:
+    """A folder whose files only their owner can read, and which reach `out` only once all are written."""
+    existed = out.exists()
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".writing-", dir=out if existed else out.parent) as scratch:
+        (folder := Path(scratch, "load")).mkdir(mode=0o700)
+        yield folder
+        for file in sorted(folder.iterdir(), key=lambda file: file.name == LISTING):
+            file.chmod(0o600)
+            if existed:
+                file.rename(out / file.name)
+        if not existed:
+            folder.rename(out)
 
 
 def _choose_database(collector: Collector, wanted: str) -> str:
@@ -54,12 +90,22 @@ def _choose_database(collector: Collector, wanted: str) -> str:
     return wanted or "".join(seen[:1])
 
 
-def _of_database(collector: Collector, database: str) -> _Kinds:
-    """A statement whose database the log does not name is taken to be in this one."""
+def _usual_settings(collector: Collector, database: str) -> tuple[str, ...]:
+    """All scripts share their connections, which get the session settings under which most of the work ran."""
+    work: dict[tuple[str, ...], float] = defaultdict(float)
+    for (name, settings, _), shape in collector.shapes.items():
+        work[settings] += (shape.seconds or shape.weight) * (name in ("", database))
+    return max(work, key=work.__getitem__, default=())
+
+
+def _of_database(collector: Collector, database: str, usual: tuple[str, ...]) -> _Kinds:
+    """A statement whose database the log does not name is taken to be in this one, and likewise for settings."""
     kinds: _Kinds = {}
-    for (name, patterns), shape in collector.shapes.items():
+    for (name, settings, patterns), shape in collector.shapes.items():
         if name not in ("", database):
             _leave_out(patterns, shape, f"it ran in the database {name}")
+        elif settings and set(settings) != set(usual):
+            _leave_out(patterns, shape, "its connection had other session settings than most")
         elif (known := kinds.setdefault(patterns, shape)) is not shape:
             known.count, known.weight = known.count + shape.count, known.weight + shape.weight
             known.seconds, known.rows = known.seconds + shape.seconds, known.rows + shape.rows
@@ -81,7 +127,7 @@ def _leave_out(patterns: Sequence[Pattern], shape: Shape, why: str) -> None:
 def _account(collector: Collector) -> pd.DataFrame:
     rows = []
     for fingerprint, tally in collector.patterns.tallies.items():
-        lost = tally.left_out.total()
+        lost = min(tally.left_out.total(), tally.count)
         action = "kept" if not lost else "left out" if lost == tally.count else "partly kept"
         why = "; ".join(why if n == tally.count else f"{n} left out: {why}" for why, n in tally.left_out.most_common())
         seconds = round(tally.seconds, 6) if collector.fastest_s < math.inf else math.nan
@@ -90,31 +136,34 @@ def _account(collector: Collector) -> pd.DataFrame:
     return table.sort_values(["total_s", "count"], ascending=False, kind="stable")
 
 
-def _write_scripts(kinds: _Kinds, out: Path, database: str) -> None:
+def _write_scripts(kinds: _Kinds, out: Path, database: str, settings: Sequence[str]) -> None:
     weights: dict[str, int] = {}
     for patterns, shape in kinds.items():
-        script = scripts.write(patterns, shape.rows, database, weights)
-        took = f", which took {1000 * shape.seconds / shape.weight:.3g} ms on average" if shape.seconds else ""
-        heading = f"-- The log has {shape.count:,} of these{took}.\n"
+        script = scripts.write(patterns, shape.rows, database, weights, settings)
+        heading = scripts.heading(shape.count, shape.seconds, script.sql)
         (out / f"{script.name}.sql").write_text(heading + script.sql, encoding="utf-8", errors="replace")
-        if script.values:
-            (out / f"{script.name}{values.SUFFIX}").write_text(script.values, encoding="utf-8", errors="replace")
-        weights[script.name], shape.rows = shape.weight, []
+        (out / f"{script.name}{values.SUFFIX}").write_text(script.values, encoding="utf-8", errors="replace")
+        weights[script.name], shape.rows = round(shape.weight), []
     mix = {f"{name}.sql": weight for name, weight in weights.items()}
     heading = "# Each script with its weight, which is how often it ran. Delete a line to leave a script out.\n"
     listing = yaml.safe_dump({"workload": mix}, sort_keys=False, allow_unicode=True, width=math.inf)
     (out / LISTING).write_text(heading + listing, encoding="utf-8")
 
 
+def _reasons(collector: Collector) -> list[str]:
+    left_out = sum((tally.left_out for tally in collector.patterns.tallies.values()), Counter[str]())
+    return [f"  Left out {count:,}: {why}." for why, count in left_out.most_common()]
+
+
 def _summary(collector: Collector, kinds: _Kinds, database: str) -> Iterator[str]:
     tallies = collector.patterns.tallies.values()
-    logged, left_out = sum(tally.count for tally in tallies), sum((tally.left_out for tally in tallies), Counter[str]())
+    logged, left_out = sum(tally.count for tally in tallies), sum(tally.left_out.total() for tally in tallies)
     yield f"The log has {logged:,} statements with {len(tallies):,} fingerprints."
-    covered = f"{1 - left_out.total() / logged:.1%} of the statements"
+    covered = f"{1 - left_out / logged:.1%} of the statements"
     if collector.seconds:
         covered += f" and {sum(shape.seconds for shape in kinds.values()) / collector.seconds:.1%} of the logged time"
     yield f"{len(kinds)} scripts{f' for the database {database}' * bool(database)} cover {covered}."
-    yield from (f"  Left out {count:,}: {why}." for why, count in left_out.most_common())
+    yield from _reasons(collector)
     if collector.fastest_s == math.inf:
         yield "A general log has no times, so the scripts were chosen by their counts."
     else:

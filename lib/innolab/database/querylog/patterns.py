@@ -4,15 +4,18 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 
+from innolab.database.editing import uncommented
 from innolab.database.querylog.events import COMMAND
-from innolab.database.restoring import SYSTEM
+from innolab.database.querylog.sessions import CLOCK
+from innolab.database.restoring import NAME, SYSTEM, unquoted
 from innolab.errors import LabError
-from innolab.workloads.sqltext import STRING, uncommented
+from innolab.workloads.sqltext import STRING
 from innolab.workloads.values import LITERAL
 
 MOST_PATTERNS = 50_000
 _MOST_TEXT = 32 << 20  # of the patterns together, and again of the cache
 _LONGEST_KEPT = 100_000
+_EXACT_SIZES = 4  # of one INSERT; any further number of rows is rounded down, by a third at most
 
 _TEXT = (
     r"(?!(?i:NULL|TRUE|FALSE)(?![\w$])|[xXbBnN]')[^\W\d][\w$]*+[ ,=()]*+|[^\w'\"`./-]++|`[^`]*`|/\*.*?\*/"
@@ -25,6 +28,11 @@ _PIECE = re.compile(  # the list after IN is one value, whatever its length
 _WHOLE = re.compile(rf"(?:{STRING})++", re.DOTALL)
 # A name with a digit, such as a shard's, may differ from one statement to the next as a value does.
 _NUMBERED = re.compile(r"/\*.*?\*/|(`[^`\d]*\d[^`]*`|(?<![\w$@])[^\W\d]+\d[\w$]*+)(?![.(])|`[^`]*`", re.DOTALL)
+_BATCH = re.compile(r"(INSERT|REPLACE)\b[^'\"]*\bVALUES?\s*\(", re.IGNORECASE)
+_NEXT_ROW = re.compile(r"\)\s*,\s*\(")
+_QUALIFIER = re.compile(rf"\b(?:FROM|INTO|UPDATE|CALL)\s+({NAME})\.", re.IGNORECASE)
+_VARIABLE = re.compile(r"`[^`]*`|(?<![@\w])@([\w$.]+)(\s*:?=)?")
+_LOOKS_BACK = re.compile(r"\b(LAST_INSERT_ID|FOUND_ROWS|ROW_COUNT)\s*\(\s*\)", re.IGNORECASE)
 
 # how a statement begins, its kind, and why that kind is left out
 _KINDS = [
@@ -61,6 +69,10 @@ class Pattern:
     kind: str
     why: str
     tally: Tally
+    database: str  # that it names before its first table
+    reads_clock: bool
+    sets: frozenset[str]  # user variables
+    needs: frozenset[str]  # those that it only reads, and functions such as LAST_INSERT_ID()
 
 
 class Patterns:
@@ -68,10 +80,14 @@ class Patterns:
         self.tallies: dict[str, Tally] = {}
         self._known: dict[tuple[object, ...], Pattern] = {}
         self._cache: dict[tuple[str, ...], tuple[Pattern, tuple[str, ...]]] = {}
+        self._sizes: dict[str, set[int]] = {}
         self._known_size = self._cache_size = 0
 
-    def split(self, sql: str) -> tuple[Pattern, tuple[str, ...], str]:
-        """Its pattern, its values, and why this statement cannot be used."""
+    def split(self, sql: str, tally: Tally | None = None) -> tuple[Pattern, tuple[str, ...], str, float]:
+        """Its pattern, its values, why this statement cannot be used, and the share of a batch's rows that is kept.
+
+        `tally` is that of the logged statement, where this is a rewriting of it.
+        """
         why = ""
         if len(sql) > _LONGEST_KEPT:
             sql, why = sql[:4000], f"it is longer than {_LONGEST_KEPT // 1000} KB"
@@ -83,10 +99,27 @@ class Patterns:
         texts, values = zip(*pieces, strict=True)
         if not texts[-1] and len(values) > 1 and values[-2][0] in "'\"`" and not _WHOLE.fullmatch(values[-2]):
             why = why or "it is cut off"
-        pattern, names = self._cache.get(texts) or self._learn(texts)
-        return pattern, values[:-1] + names, why
+        share = 1.0
+        if len(texts) > 8 and texts not in self._cache and _BATCH.match(texts[0]):
+            texts, values, share = self._usual_size(texts, values)
+        pattern, names = self._cache.get(texts) or self._learn(texts, tally)
+        return pattern, values[:-1] + names, why, share
 
-    def _learn(self, texts: tuple[str, ...]) -> tuple[Pattern, tuple[str, ...]]:
+    def _usual_size(self, texts: tuple[str, ...], values: tuple[str, ...]) -> tuple[tuple, tuple, float]:
+        """Batches of every size would each be a pattern, so they are cut to a few sizes."""
+        starts = [at for at, text in enumerate(texts) if at and _NEXT_ROW.search(text)]
+        rows, width = len(starts) + 1, starts[0] if starts else 1
+        end, sizes = rows * width, self._sizes.setdefault(texts[0], set())
+        if len(sizes) < _EXACT_SIZES:
+            sizes.add(rows)
+        alike = starts == list(range(width, end, width)) and end < len(texts)
+        if rows in sizes or not alike or texts[1:width] != texts[end - width + 1 : end]:
+            return texts, values, 1
+        step = 1 << max(0, rows.bit_length() - 2)
+        kept = rows // step * step * width
+        return texts[:kept] + texts[end:], values[:kept] + values[end:], kept / end
+
+    def _learn(self, texts: tuple[str, ...], tally: Tally | None) -> tuple[Pattern, tuple[str, ...]]:
         pieces: list[str] = []
         places: list[int] = []
         names: list[str] = []
@@ -103,13 +136,15 @@ class Patterns:
         key = (*map(str.lower, tidy), *places, *(re.sub(r"\d+", "", name) for name in names))
         size = sum(map(len, texts)) + 60 * len(pieces)
         if key not in self._known:
-            self._known[key] = self._new(tidy, tuple(places[:-1]), texts, size)
+            self._known[key] = self._new(tidy, tuple(places[:-1]), texts, size, tally)
         if (size_now := self._cache_size + size) > _MOST_TEXT:
             self._cache, size_now = {}, size
         self._cache_size, self._cache[texts] = size_now, (self._known[key], tuple(names))
         return self._cache[texts]
 
-    def _new(self, pieces: tuple[str, ...], places: tuple[int, ...], texts: tuple[str, ...], size: int) -> Pattern:
+    def _new(
+        self, pieces: tuple[str, ...], places: tuple[int, ...], texts: tuple[str, ...], size: int, tally: Tally | None
+    ) -> Pattern:
         self._known_size += size
         if len(self._known) >= MOST_PATTERNS or self._known_size > _MOST_TEXT:
             raise LabError(
@@ -120,8 +155,22 @@ class Patterns:
         kind, why = next((kind, why) for start, kind, why in _KINDS if re.match(start, bare, re.I | re.S))
         if not why and "?" in re.sub(r"`[^`]*`", "", "".join(texts)):
             kind, why = "other", "it prepares a statement, whose executions are logged apart"
-        tally = self.tallies.setdefault(fingerprint(bare), Tally())
-        return Pattern(pieces, places, len(texts) - 1, kind, why, tally)
+        tally = tally or self.tallies.setdefault(fingerprint(bare), Tally())
+        database = unquoted(found[1]) if (found := _QUALIFIER.search(bare)) else ""
+        reads_clock = bool(re.search(CLOCK, bare, re.IGNORECASE))
+        return Pattern(pieces, places, len(texts) - 1, kind, why, tally, database, reads_clock, *_state(bare))
+
+
+def _state(bare: str) -> tuple[frozenset[str], frozenset[str]]:
+    """What a statement leaves in its connection for later ones, and what it needs from earlier ones."""
+    is_set = bare[:3].upper() == "SET"
+    into = found.end() if (found := re.search(r"\bINTO\s+(?=@)|^CALL\b", bare, re.IGNORECASE)) else len(bare)
+    sets, needs = set[str](), {f"{name.upper()}()" for name in _LOOKS_BACK.findall(bare)}
+    for found in filter(lambda found: found[1], _VARIABLE.finditer(bare)):
+        assigned = found[2] and (is_set or ":" in found[2])
+        listed = found.start() >= into and "WHERE" not in bare[into : found.start()].upper()
+        (sets if assigned or listed else needs).add(f"@{found[1].lower()}")
+    return frozenset(sets), frozenset(needs if is_set else needs - sets)
 
 
 def fingerprint(bare: str) -> str:

@@ -6,23 +6,36 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from random import Random
+from typing import NamedTuple
 
-from innolab.database.querylog.events import Event
+from innolab.database.querylog import sessions
+from innolab.database.querylog.events import RESTART, Event, logged
 from innolab.database.querylog.patterns import Pattern, Patterns
 from innolab.workloads.sqltext import STRING
 from innolab.workloads.values import LITERAL
 
 MOST_ROWS = 50_000  # of values for one script
 _THRESHOLD_S = 0.001  # a log with nothing faster was cut by long_query_time
+_ALWAYS_LOGGED_S = 1  # Percona Server samples only what is faster
 _LONGEST = 200  # statements in a transaction
 _MOST_SHAPES, _MOST_CONNECTIONS = 20_000, 50_000
 _ROOM_FOR_ROWS, _ROOM_FOR_OPEN = 120 << 20, 60 << 20
 _CELL_BYTES = 60
 
-_AWKWARD = re.compile("[\t\n\r\0\udc80-\udcff]")
+_AWKWARD = re.compile("[\0-\x1f\udc80-\udcff]")
 _ESCAPES = {"0": "\0", "n": "\n", "r": "\r", "t": "\t", "b": "\b", "Z": "\x1a", "%": "\\%", "_": "\\_"}
 
-_Statement = tuple[Pattern, tuple[str, ...], float, int, str]  # with its values, seconds, weight and database
+
+class _Statement(NamedTuple):
+    pattern: Pattern
+    values: tuple[str, ...]
+    seconds: float
+    weight: float
+    database: str
+    figures: str  # its rows sent, examined and changed
+    settings: tuple[str, ...]  # the SET statements that its connection had run
+    obstacle: str
+    variables: tuple["_Statement", ...]  # the statements that set the user variables which it reads
 
 
 @dataclass
@@ -30,9 +43,9 @@ class Shape:
     """The transactions that ran the same statements in the same order."""
 
     count: int = 0
-    weight: int = 0  # the count before the log's sampling
+    weight: float = 0  # the count before the log's sampling
     seconds: float = 0  # likewise
-    rows: list[str] = field(default_factory=list)  # the values of one transaction, with tabs between them
+    rows: list[str] = field(default_factory=list)  # one transaction's values and figures, with tabs between them
 
 
 @dataclass
@@ -43,12 +56,14 @@ class _Connection:
     begun: bool = False
     held: list[_Statement] = field(default_factory=list)
     size: int = 0
+    session: sessions.Session = field(default_factory=sessions.Session)
+    variables: dict[str, _Statement] = field(default_factory=dict)  # those that were set to constants
 
 
 class Collector:
     def __init__(self) -> None:
         self.patterns = Patterns()
-        self.shapes: dict[tuple[str, tuple[Pattern, ...]], Shape] = {}
+        self.shapes: dict[tuple[str, tuple[str, ...], tuple[Pattern, ...]], Shape] = {}  # by database and settings too
         self.databases: Counter[str] = Counter()
         self.seconds, self.fastest_s, self.unconnected, self.rates = 0.0, float("inf"), 0, set[int]()
         self._connections: dict[int, _Connection] = {}
@@ -56,26 +71,52 @@ class Collector:
 
     def add(self, events: Iterable[Event]) -> None:
         split, connections = self.patterns.split, self._connections
-        for number, database, sql, seconds, weight, unusable, _ in events:
-            pattern, values, broken = split(sql)
+        dated = ""  # an old general log dates only the first statement of each second
+        for number, database, sql, seconds, weight, unusable, header in sessions.counted_once(events):
+            if sql == RESTART:
+                self.finish()
+                continue
+            pattern, values, broken, share = split(sql)
             pattern.tally.count += 1
             if seconds >= 0:
                 pattern.tally.seconds += seconds
                 self.fastest_s = seconds if seconds < self.fastest_s else self.fastest_s
             if weight > 1:
                 self.rates.add(weight)
+                weight = weight if seconds < _ALWAYS_LOGGED_S else 1
             seconds = seconds * weight if seconds > 0 else 0
             self.seconds += seconds
-            statement = pattern, values, seconds, weight, database
+            dated = header if header.strip() else dated
+            connection = connections.get(number) or self._connect(number)
             if why := pattern.why or unusable or broken:
                 pattern.tally.left_out[why] += 1
+                if number and not unusable:
+                    connection.session.follow(sql)
                 if number and pattern.kind in ("quit", "autocommit"):
                     self._session(number, sql, pattern.kind)
-            elif not number:
+                continue
+            if pattern.reads_clock and (timestamp := logged(dated).timestamp):
+                pattern, values, _, _ = split(sessions.at_logged_time(sql, timestamp), pattern.tally)
+            session, said = connection.session, logged(header)
+            statement = _Statement(
+                *(pattern, values, seconds, weight / share, database),
+                figures=f"{said.rows_sent:g} {said.rows_examined:g} {said.rows_changed * share:g}",
+                settings=tuple(session.settings.values()),
+                obstacle=session.obstacle(sql),
+                variables=tuple(filter(None, map(connection.variables.get, sorted(pattern.needs)))),
+            )
+            if not number:
                 self.unconnected += 1
                 self._singly([statement])
-            else:
-                self._follow(connections.get(number) or self._connect(number), statement, len(sql))
+                continue
+            if session.next_is_special:
+                session.next_is_special = False
+                statement = statement._replace(obstacle="its transaction has an isolation level of its own")
+            for name in pattern.sets:
+                connection.variables.pop(name, None)
+                if pattern.kind == "inner" and not pattern.needs and "(" not in "".join(pattern.texts):
+                    connection.variables[name] = statement
+            self._follow(connection, statement, len(sql))
 
     def finish(self) -> None:
         self._close(list(self._connections))
@@ -158,31 +199,46 @@ class Collector:
         for statement in statements:
             if statement[0].kind in ("read", "write"):
                 self._keep([statement])
-            else:
+            elif not statement.pattern.sets:  # which goes with the statements that read its variables
                 _leave_out([statement], "it belongs to no whole transaction")
 
     def _keep(self, statements: Sequence[_Statement]) -> None:
-        patterns, values, seconds, weights, databases = zip(*statements, strict=True)
-        key = databases[-1], patterns
+        last, seconds = statements[-1], sum(statement.seconds for statement in statements)
+        working = [statement for statement in statements if statement.pattern.kind in ("read", "write")]
+        before, why = _borrowed(statements)
+        if why:
+            return _leave_out(statements, why)
+        statements = [*before, *statements]
+        key = last.database, last.settings, tuple(statement.pattern for statement in statements)
         if not (shape := self.shapes.get(key)):
             if len(self.shapes) >= _MOST_SHAPES:
-                return _leave_out(statements, f"its transaction is none of the first {_MOST_SHAPES:,} kinds")
+                self._drop_cheapest()
             shape = self.shapes[key] = Shape()
         shape.count += 1
-        shape.weight += weights[-1]
-        shape.seconds += sum(seconds)
-        self.databases[databases[-1]] += len(patterns)
+        shape.weight += (working[0] if len(working) == 1 else last).weight
+        shape.seconds += seconds
+        self.databases[last.database or (working or [last])[0].pattern.database] += len(statements)
         if len(shape.rows) < self._most_rows:
             shape.rows.append("")
             place = len(shape.rows) - 1
         elif (place := int(self._random.random() * shape.count)) >= self._most_rows:  # reservoir sampling
             return
-        cells = [cell for some in values for cell in some]
+        cells = [cell for statement in statements for cell in statement.values]
+        cells.append(f"'{','.join(statement.figures for statement in statements)}'")
         row = "\t".join(map(_on_one_line, cells) if _AWKWARD.search("".join(cells)) else cells)
         self._rows_size += _size(row) - _size(shape.rows[place])
         shape.rows[place] = row
         if self._rows_size > _ROOM_FOR_ROWS:
             self._thin()
+
+    def _drop_cheapest(self) -> None:
+        why = f"its transaction is among the cheapest of over {_MOST_SHAPES:,} kinds"
+        ranked = sorted(self.shapes, key=lambda key: (self.shapes[key].seconds, self.shapes[key].weight))
+        for key in ranked[: len(ranked) // 2]:
+            shape = self.shapes.pop(key)
+            self._rows_size -= sum(map(_size, shape.rows))
+            for pattern in key[2]:
+                pattern.tally.left_out[why] += shape.count
 
     def _thin(self) -> None:
         self._most_rows = max(len(shape.rows) for shape in self.shapes.values()) // 2 or 1
@@ -190,6 +246,27 @@ class Collector:
             if len(shape.rows) > self._most_rows:
                 shape.rows = self._random.sample(shape.rows, self._most_rows)
         self._rows_size = sum(_size(row) for shape in self.shapes.values() for row in shape.rows)
+
+
+def _borrowed(statements: Sequence[_Statement]) -> tuple[list[_Statement], str]:
+    """The SET statements that a transaction needs from before it, and why it cannot run as a script."""
+    before: list[_Statement] = []
+    known: set[str] = set()
+    for at, statement in enumerate(statements):
+        if statement.obstacle:
+            return [], statement.obstacle
+        if statement.pattern.needs:
+            for setter in statement.variables:
+                if not setter.pattern.sets <= known:
+                    before.append(setter)
+                    known |= setter.pattern.sets
+            earlier = [one.pattern for one in statements[:at] if one.pattern.kind in ("read", "write")]
+            known |= {"FOUND_ROWS()", "ROW_COUNT()"} if earlier else set()
+            known |= {"LAST_INSERT_ID()"} if any(pattern.kind == "write" for pattern in earlier) else set()
+            if lacking := statement.pattern.needs - known:
+                return [], f"it needs {min(lacking)} from a statement outside its transaction"
+        known |= statement.pattern.sets
+    return before, ""
 
 
 def _leave_out(statements: Sequence[_Statement], why: str) -> None:
@@ -202,14 +279,14 @@ def _size(row: str) -> int:
 
 
 def _on_one_line(cell: str) -> str:
-    """The same value in printable text: with escapes or, if its bytes are not UTF-8, in hexadecimal."""
+    """The same value in printable text: with escapes or, if it is binary, in hexadecimal."""
 
     def rewritten(found: re.Match[str]) -> str:
         if not (strings := re.findall(STRING, found[0], re.DOTALL)) or not _AWKWARD.search(found[0]):
             return " " if found[0].isspace() else found[0]
         text = strings[0][0].join(string[1:-1] for string in strings)
         text = re.sub(r"\\(.)", lambda escape: _ESCAPES.get(escape[1], escape[1]), text, flags=re.DOTALL)
-        if re.search("[\udc80-\udcff]", text):
+        if re.search("[\x01-\x08\x0b\x0c\x0e-\x1f\udc80-\udcff]", text):
             return f"X'{text.encode(errors='surrogateescape').hex()}'"
         spelled = str.maketrans({"\\": "\\\\", "'": "''", "\t": "\\t", "\n": "\\n", "\r": "\\r", "\0": "\\0"})
         return f"'{text.translate(spelled)}'"

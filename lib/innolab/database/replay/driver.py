@@ -44,7 +44,8 @@ def with_ids(tape: Tape, in_order: np.ndarray) -> Tape:
 
 
 class _Driver:
-    io, shortest_s, prepared = None, 0.0, False
+    io: str | None = None
+    shortest_s, prepared = 0.0, False
 
     def __init__(self, load: Load, job: Job) -> None:
         self._load, self._rate = load, job.rate

@@ -68,7 +68,7 @@ class Statements:
         taken = Counter[str]()
         for fingerprint, tally in self._patterns.tallies.items():
             statement = self._by_tally[tally]
-            taken[name := _shortened(statement.text)] += 1
+            taken[name := shortened(statement.text)] += 1
             statement.name = name if taken[name] == 1 else f"{name} ({taken[name]})"
             statement.fingerprint = gate.statement(fingerprint)
         return list(self._by_tally.values())
@@ -92,7 +92,7 @@ def _new(number: int, sql: str) -> Statement:
     )
 
 
-def _shortened(text: str) -> str:
+def shortened(text: str) -> str:
     """An ORM's statement is mostly its list of columns, which goes first."""
     for long, short in _SHORTER:
         if len(text) > _LONGEST_NAME:

@@ -11,6 +11,7 @@ from typing import IO
 import numpy as np
 
 from innolab import progress
+from innolab.database import editing
 from innolab.database.querylog.events import COMMAND, RESTART, Event, Logged, logged
 from innolab.database.replay import meeting, ordering
 from innolab.database.replay.counters import Counters
@@ -19,7 +20,6 @@ from innolab.database.replay.scratch import ScratchFile
 from innolab.database.replay.statements import Statement, Statements
 from innolab.errors import LabError
 from innolab.servers.instance import DATABASE
-from innolab.workloads import sqltext
 from innolab.workloads.datasets import Change
 
 # These match c/replay.h.
@@ -80,7 +80,7 @@ def localised(sql: str, database: str) -> str:
     if not database or database not in sql:
         return sql
     name = re.escape(database)
-    sql = re.sub(rf"(?i:(_schema`?\s*=\s*))'{name}'", rf"\1'{DATABASE}'", sqltext.unqualified(sql, database))
+    sql = re.sub(rf"(?i:(_schema`?\s*=\s*))'{name}'", rf"\1'{DATABASE}'", editing.unqualified(sql, database))
     return re.sub(
         rf"(?i:^(SHOW\b[^']*\b(?:TABLES|STATUS|TRIGGERS)\s+(?:FROM|IN)\s+))`?{name}\b`?", rf"\1{DATABASE}", sql
     )

@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 
+from innolab.database.inserts import Cell, inserted_rows
 from innolab.servers.connection import Connection
-from innolab.workloads import sqltree, values
+from innolab.workloads import values
 from innolab.workloads.expression import Expression, constant
 from innolab.workloads.parser import STRING_SEED
 from innolab.workloads.script import Assignment, Draw, Script, Statement, Step, Variable
-from innolab.workloads.sqltree import Cell
 
 _DIGITS = 12  # as many as end a UUID, which so stays one
 _OF_TABLE = "table_schema = DATABASE() AND table_name = {}"
@@ -78,7 +78,7 @@ def _describe(session: Connection, table: str) -> _Table:
 def _inserts(script: Script) -> Iterator[tuple[Statement, str, list[list[Cell]]]]:
     """The table's name comes from a rendered statement, since it may be drawn too."""
     for statement, sql in script.render(Random(0)):
-        if (written := sqltree.inserted(statement.text())) and (rendered := sqltree.inserted(sql)):
+        if (written := inserted_rows(statement.text())) and (rendered := inserted_rows(sql)):
             yield statement, rendered[0], written[1]
 
 
@@ -98,7 +98,7 @@ def _plan(script: Script, describe: Callable[[str], _Table]) -> dict[str, _New]:
             automatic = {column.name for column in table.columns if column.automatic} - set(given)
             for key in table.keys:
                 own = [given[column] for column in key if column in given]
-                if automatic & set(key) or any(variable in {*plan, *freed} for _, variable, _ in own):
+                if automatic & set(key) or any(variable in plan or variable in freed for _, variable, _ in own):
                     continue
                 ways = [(way, *one) for one in own if (way := _way(one[0]))]
                 if ways:  # a column that refers to another table is the last resort
