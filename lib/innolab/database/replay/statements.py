@@ -97,5 +97,7 @@ def shortened(text: str) -> str:
     for long, short in _SHORTER:
         if len(text) > _LONGEST_NAME:
             text = re.sub(long, short, text)
-    half = _LONGEST_NAME // 2
-    return text if len(text) <= _LONGEST_NAME else f"{text[:half]} … {text[-half + 3 :]}"
+    if len(text) <= _LONGEST_NAME:
+        return text
+    head, tail = text[: _LONGEST_NAME // 2], text[3 - _LONGEST_NAME // 2 :]
+    return f"{head.rsplit(' ', 1)[0]} … {tail.split(' ', 1)[-1]}"
