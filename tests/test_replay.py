@@ -296,3 +296,11 @@ def test_no_setting_is_recommended_on_writes_that_change_nothing(tmp_path):
     assert len(stored.trials) == 2 and stored.findings.verdict.tolist() == ["not_testable"]
     advice = (tmp_path / "run/recommended.cnf").read_text()
     assert "100% of the logged time" in " ".join(advice.replace("#", "").split()) and "\ninnodb" not in advice
+
+
+@slow
+def test_a_write_that_the_change_blocks_is_timed_to_its_end_even_past_the_logs(tmp_path):
+    entries = [entry(f"UPDATE books SET copies = {n + 2} WHERE id = 1", at=n / 50) for n in range(100)]
+    change = "UPDATE books SET shelf = 9 + SLEEP(3) WHERE id = 1"
+    (row,) = own(tmp_path, log=slow_log(tmp_path, entries), change_sql=change).build().itertuples()
+    assert 2 < row.longest_wait_s < row.seconds + 30

@@ -85,6 +85,7 @@ def under_load(server: Sandbox, change: Dataset, load: Load) -> pd.DataFrame:
             waits = [_longest_write(drivers, load.writes, _SLICE_S, partial(_begin, running, pool, session, sql))]
             while not running[0].done():
                 waits.append(_longest_write(drivers, load.writes, _SLICE_S, lambda: None))
+            waits.append(_longest_write(drivers, load.writes, _SLICE_S, lambda: None))  # for a write still under way
             algorithm, seconds, took_effect = running[0].result()
             altered |= took_effect
             grew_mb = round((_size(session) - size) / 2**20, 2)

@@ -61,7 +61,7 @@ class _Driver:
         first, last = self._offered, count if self._clock else int(_WARMUP_SHARE * count)
         if self._rate:
             last = min(last, first + max(1, round(self._rate * seconds)))
-            seconds = max(1, last - first) / self._rate
+            seconds = (last - first) / self._rate or min(seconds, 0.1)  # what is under way may still end
             begins, ends = (int(self._due[at]) if at < count else int(self._due[-1]) + 1 for at in (first, last))
             span = begins, max(ends, begins + 1)
         else:

@@ -42,7 +42,11 @@ static void start(uint32_t step) {
 static void finished(struct session *session) {
     struct outcome *outcome = replay.outcomes + session->step;
     outcome->ended_s = (float)(slice.clock + session->answered - slice.start) / SECOND;
-    if (is_paced) outcome->ms = (float)(session->answered - on_the_clock(due(session->step))) / MILLISECOND;
+    if (is_paced) {
+        /* One that an earlier slice left over was due by that slice's clock, and so counts from when it was sent. */
+        int64_t since = due(session->step) < slice.from ? slice.start : on_the_clock(due(session->step));
+        outcome->ms = (float)(session->answered - (session->sent < since ? session->sent : since)) / MILLISECOND;
+    }
     uint32_t at = 0, next = replay.steps[session->step].next;
     while (busy[at] != session) at++;
     busy[at] = busy[--busy_count];
