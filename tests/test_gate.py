@@ -20,6 +20,7 @@ from innolab.database import gate
         ("/*!40101 SET NAMES utf8, @a = 'b' */", "SET NAMES utf8, @a = ?"),
         (r"SELECT 'a\\', 'b\"' FROM t", "SELECT ?, ? FROM t"),
         (r"SELECT 'C:\', 'secret' FROM t", "SELECT …"),
+        ("ALTER TABLE t ADD a DECIMAL(8, 2) DEFAULT 5", "ALTER TABLE t ADD a DECIMAL(8, 2) DEFAULT ?"),
         ("SELECT 'cut off", "SELECT …"),
         ("SELECT 1 /* cut off", "SELECT ? …"),
     ],

@@ -17,7 +17,8 @@ _STRING = "|".join(rf"{quote}(?:[^{quote}\\]++|\\[^{quote}]|{quote}{quote})*+{qu
 _NUMBER = r"(?:\d|(?<![\w`])\.\d)[\w.]*+(?:(?<=[eE])[+-]\d+)?"
 _TOKEN = re.compile(
     rf"(?P<value>(?:[xXbBnN]|_\w+\s*)?(?:{_STRING})|(?:(?<![\w`)])-)?{_NUMBER})"
-    r"|(?P<code>\s+|[^\W\d][\w$]*+|`[^`'\"]*`|/(?!\*)|[-+*%=<>!&|^~(),.;:@?{}])"
+    r"|(?P<code>(?i:DECIMAL|NUMERIC|VARCHAR|VARBINARY|DATETIME)\(\d+(?:, ?\d+)?\)"  # a type's size is no value
+    r"|\s+|[^\W\d][\w$]*+|`[^`'\"]*`|/(?!\*)|[-+*%=<>!&|^~(),.;:@?{}])"
     r"|(?P<unknown>.)",
     re.DOTALL,
 )

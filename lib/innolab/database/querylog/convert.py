@@ -161,7 +161,8 @@ def _summary(collector: Collector, kinds: _Kinds, database: str) -> Iterator[str
     yield f"The log has {logged:,} statements with {len(tallies):,} fingerprints."
     covered = f"{1 - left_out / logged:.1%} of the statements"
     if collector.seconds:
-        covered += f" and {sum(shape.seconds for shape in kinds.values()) / collector.seconds:.1%} of the logged time"
+        seconds = sum(shape.seconds for shape in kinds.values())  # with a variable's SET once for each that reads it
+        covered += f" and {min(1, seconds / collector.seconds):.1%} of the logged time"
     yield f"{len(kinds)} scripts{f' for the database {database}' * bool(database)} cover {covered}."
     yield from _reasons(collector)
     if collector.fastest_s == math.inf:

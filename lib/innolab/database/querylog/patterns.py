@@ -15,6 +15,7 @@ from innolab.workloads.values import LITERAL
 MOST_PATTERNS = 50_000
 _MOST_TEXT = 32 << 20  # of the patterns together, and again of the cache
 _LONGEST_KEPT = 100_000
+_LONGEST_BATCH, _MOST_COMMAS = 1_000_000, 25_000  # of an INSERT of rows, which may be longer for its long values
 _EXACT_SIZES = 4  # of one INSERT; any further number of rows is rounded down, by a third at most
 
 _TEXT = (
@@ -89,7 +90,9 @@ class Patterns:
         `tally` is that of the logged statement, where this is a rewriting of it.
         """
         why = ""
-        if len(sql) > _LONGEST_KEPT:
+        if len(sql) > _LONGEST_KEPT and (
+            len(sql) > _LONGEST_BATCH or sql.count(",") > _MOST_COMMAS or not _BATCH.match(sql)
+        ):
             sql, why = sql[:4000], f"it is longer than {_LONGEST_KEPT // 1000} KB"
         if "/*" in sql or "--" in sql or "#" in sql:
             sql = uncommented(sql)

@@ -203,7 +203,7 @@ class Collector:
                 _leave_out([statement], "it belongs to no whole transaction")
 
     def _keep(self, statements: Sequence[_Statement]) -> None:
-        last, seconds = statements[-1], sum(statement.seconds for statement in statements)
+        last = statements[-1]
         working = [statement for statement in statements if statement.pattern.kind in ("read", "write")]
         before, why = _borrowed(statements)
         if why:
@@ -216,7 +216,7 @@ class Collector:
             shape = self.shapes[key] = Shape()
         shape.count += 1
         shape.weight += (working[0] if len(working) == 1 else last).weight
-        shape.seconds += seconds
+        shape.seconds += sum(statement.seconds for statement in statements)
         self.databases[last.database or (working or [last])[0].pattern.database] += len(statements)
         if len(shape.rows) < self._most_rows:
             shape.rows.append("")
