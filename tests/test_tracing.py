@@ -101,6 +101,13 @@ def test_its_lock_and_its_falsely_shared_line_are_found_and_its_pooled_object_is
     assert (len(lines), spin.held_instructions, spin.moved_lines) == (7, 105, 1)
 
 
+def test_a_string_instruction_counts_once_and_writes_all_of_its_lines(program):
+    with served(program, "f", "f") as (one, other):
+        functions = statement.tables(one.walk, ["f"], one.ends).functions.set_index("function")
+        lines = sharing.table(one.walk, other.walk)
+    assert functions.own["fill"] == 4 and (lines.name == "buffer").sum() == 1563 and one.walk.steps < 1000
+
+
 def test_the_count_is_valgrinds(program, tmp_path):
     require(not shutil.which("valgrind") and "valgrind is not installed")
     options = ["--tool=callgrind", "--toggle-collect=mixed", f"--callgrind-out-file={tmp_path / 'counts'}"]
@@ -179,6 +186,8 @@ def let_go(server):
 def test_the_limit_an_error_and_stop_all_leave_the_server_running(old, monkeypatch):
     with pytest.raises(lab.LabError, match="error 1146"):
         lab.trace(old, "SELECT * FROM nowhere")
+    with pytest.raises(lab.LabError, match="no connection|broke off"):
+        lab.trace(old, ["COMMIT RELEASE", select()])
     with pytest.raises(lab.LabError, match="needs a statement"):
         lab.trace(old, [])
     assert let_go(old)

@@ -22,7 +22,10 @@ __asm__(".type twice, @function\ntwice: call count_down\njmp count_down\n.size t
 __asm__(".type critical, @function\ncritical: mov $1, %al\nxchg %al, spin(%rip)\ntest %al, %al\njnz critical\n"
         "incq spin+64(%rip)\nmov $50, %ecx\n"
         "1: dec %ecx\njnz 1b\nmovb $0, spin(%rip)\nret\n.size critical, .-critical");
-void count_down(void), twice(void), critical(void);
+/* 4 instructions, of which one fills 100,000 bytes */
+LINE char buffer[100000];
+__asm__(".type fill, @function\nfill: lea buffer(%rip), %rdi\nmov $100000, %ecx\nrep stosb\nret\n.size fill, .-fill");
+void count_down(void), twice(void), critical(void), fill(void);
 
 APART void count_own(long me) { neighbours.of[me]++; }
 
@@ -70,6 +73,7 @@ static void *serve(void *number) {
             __atomic_store_n(&flag.raised, 0, __ATOMIC_SEQ_CST);
             __atomic_fetch_sub(&running.count, 1, __ATOMIC_SEQ_CST);
         }
+        if (request == 'f') fill();
         if (request == 'm') request = (char)mixed();
         if (write(sockets[me], &request, 1) != 1) break;
     }

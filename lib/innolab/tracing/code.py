@@ -50,7 +50,7 @@ class Instruction:
     memory: tuple[Operand, ...]  # but for what the stack pointer addresses, which no other thread uses
     atomic: bool
     only_stores: bool  # an exchange whose result is not looked at, which is how compilers write an atomic store
-    repeats: bool  # a string instruction, which takes a step for each element
+    repeats: bool  # a string instruction, which takes several steps, each for any number of elements
 
     def source(self, registers: Registers) -> int | None:
         """The value of its second operand, if that is a general register or a constant."""

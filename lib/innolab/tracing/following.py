@@ -9,6 +9,8 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 from innolab import processes, progress
 from innolab.errors import LabError
 from innolab.tracing import stepper
@@ -56,7 +58,7 @@ class Followed:
             if steps := self._stepper.step(length - taken if taken < length else _LAST_STEPS):
                 walk.take(steps)
                 moved = time.monotonic()
-            elif self._reply.done() and self._idle():
+            elif self._reply.done() and (self._idle() or self._hung_up()):
                 reply, self._reply = self._reply, None
                 reply.result()
                 walk.rest()
@@ -67,11 +69,15 @@ class Followed:
     def _idle(self) -> bool:
         return _waits_on(self._thread, self.walk.code) == self._socket
 
+    def _hung_up(self) -> bool:
+        return not os.path.lexists(f"/proc/{self._thread}/fd/{self._socket}")
+
 
 @contextmanager
 def follow(pid: int, clients: Sequence[Client]) -> Iterator[list[Followed]]:
     """The clients' threads take short turns. So they run at once, each with objects of its own, and never contend."""
-    cpus = sorted(os.sched_getaffinity(pid))
+    load = psutil.cpu_percent(0.05, percpu=True)
+    cpus = sorted(os.sched_getaffinity(pid), key=lambda cpu: load[cpu])
     with closing(Code(pid)) as code:
         pool = ThreadPoolExecutor(len(clients))
         with ExitStack() as stack, progress.task("Tracing") as show:

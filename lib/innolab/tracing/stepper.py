@@ -18,7 +18,7 @@ REGISTERS = (
     *("R15", "R14", "R13", "R12", "RBP", "RBX", "R11", "R10", "R9", "R8", "RAX", "RCX", "RDX", "RSI", "RDI"),
     *("ORIG_RAX", "RIP", "CS", "EFLAGS", "RSP", "SS", "FS_BASE", "GS_BASE", "DS", "ES", "FS", "GS"),
 )
-RAX, RIP, RSP, EFLAGS, FS_BASE = map(REGISTERS.index, ("RAX", "RIP", "RSP", "EFLAGS", "FS_BASE"))
+RAX, RCX, RIP, RSP, EFLAGS, FS_BASE = map(REGISTERS.index, ("RAX", "RCX", "RIP", "RSP", "EFLAGS", "FS_BASE"))
 Registers = tuple[int, ...]
 _NUMBER, _STEP = struct.Struct("q"), struct.Struct(f"{len(REGISTERS)}Q")
 

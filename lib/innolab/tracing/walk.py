@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from innolab.tracing.calls import Calls
 from innolab.tracing.code import LINE, Code, Instruction
 from innolab.tracing.holds import Hold, Holds
-from innolab.tracing.stepper import RAX, RIP, RSP, Registers
+from innolab.tracing.stepper import RAX, RCX, RIP, RSP, Registers
 
 _LARGEST_OBJECT = 2048  # how far behind a global pointer's target a lock may lie, and still be named after it
 
@@ -27,7 +27,7 @@ class Walk:
     def __init__(self, code: Code) -> None:
         self.code, self.holds = code, Holds()
         self.addresses = array("Q")  # of each instruction
-        self.steps = 0  # which are more, since a string instruction takes many
+        self.steps = 0  # which are more, since a string instruction takes several
         self.system_calls: list[tuple[int, int, str]] = []  # when, its number, and the function
         self.atomics: list[tuple[int, int, str]] = []  # when, the address, and the function
         self.written: defaultdict[int, Written] = defaultdict(Written)
@@ -80,18 +80,18 @@ class Walk:
         call = self.calls.top
         for operand in instruction.memory:
             address = operand.address(before)
-            first, last = address // LINE, (address + operand.size - 1) // LINE
+            end = address + operand.size * (before[RCX] - after[RCX] if instruction.repeats else 1)
+            lines = range(address // LINE, (end - 1) // LINE + 1) if end > address else ()
             for hold in self.holds.exclusive:
-                hold.lines.update((first, last))
+                hold.lines.update(lines)
             if not operand.writes:
                 if operand.size == 8:
                     self._pointers.append(address)
                 continue
-            mask = (2**operand.size - 1) << address % LINE
-            for line in range(first, last + 1):
-                self.written[line].bytes_mask |= mask % 2**LINE
+            for line in lines:
+                low, high = max(address - line * LINE, 0), min(end - line * LINE, LINE)
+                self.written[line].bytes_mask |= 2**high - 2**low
                 self.written[line].functions[call.owner] += 1
-                mask >>= LINE
             if instruction.atomic:
                 self.atomics.append((at, address, call.owner))
             if instruction.atomic or address in self.holds.open:

@@ -1,4 +1,4 @@
-/* Follows one thread of an x86-64 process instruction by instruction. It knows nothing of what they mean.
+/* Follows one thread of an x86-64 process instruction by instruction.
  *
  * Usage: tracer THREAD
  * Each request on standard input is a number of steps. The answer is the number that were taken, and the thread's
@@ -19,7 +19,7 @@ enum { MOST_STEPS = 4096, TICK_US = 2000, MOST_PENDING = 32 };
 
 static struct user_regs_struct steps[MOST_STEPS];
 static pid_t thread;
-static bool stopped;
+static bool stopped, breakpoint_set;
 static long owed_signal; /* one that was meant for the thread, and that it gets when it next runs */
 
 static void tick(int signal) { (void)signal; }
@@ -31,6 +31,26 @@ static void resume(int how) {
     stopped = false, owed_signal = 0;
 }
 
+static bool set_debug_register(int number, uint64_t value) {
+    return !ptrace(PTRACE_POKEUSER, thread, offsetof(struct user, u_debugreg) + number * sizeof value, value);
+}
+
+/* A string instruction stops after each element, and may have a million. So the thread runs freely up to the next
+ * instruction, where it meets a hardware breakpoint, which no other thread has. */
+static void break_after_string(uint64_t at) {
+    uint64_t code = (uint64_t)ptrace(PTRACE_PEEKTEXT, thread, at, 0);
+    for (int length = 1; length <= 8; length++, code >>= 8) {
+        uint8_t byte = (uint8_t)code;
+        if (byte >= 0xA4 && byte <= 0xAF) breakpoint_set = set_debug_register(0, at + length) && set_debug_register(7, 1);
+        if (byte != 0xF2 && byte != 0xF3 && byte != 0x66 && byte >> 4 != 4) return; /* the prefixes end here */
+    }
+}
+
+static void clear_breakpoint(void) {
+    if (breakpoint_set) set_debug_register(7, 0);
+    breakpoint_set = false;
+}
+
 /* Returns whether the thread has stopped after a step. The timer cuts the wait short. */
 static bool await_step(void) {
     int status;
@@ -40,6 +60,7 @@ static bool await_step(void) {
     }
     if (!WIFSTOPPED(status)) exit(1);
     stopped = true;
+    clear_breakpoint();
     if (status >> 16 == PTRACE_EVENT_STOP) return false;
     owed_signal = WSTOPSIG(status) == SIGTRAP ? 0 : WSTOPSIG(status);
     return !owed_signal;
@@ -49,9 +70,11 @@ static int64_t take_steps(int64_t wanted) {
     int64_t taken = 0, at_last_tick = -1;
     set_timer(TICK_US);
     while (taken < wanted && taken < MOST_STEPS) {
-        if (stopped) resume(PTRACE_SINGLESTEP);
+        if (stopped) resume(breakpoint_set ? PTRACE_CONT : PTRACE_SINGLESTEP);
         if (await_step()) {
-            if (ptrace(PTRACE_GETREGS, thread, 0, steps + taken++)) exit(1);
+            struct user_regs_struct *now = steps + taken++;
+            if (ptrace(PTRACE_GETREGS, thread, 0, now)) exit(1);
+            if (taken > 1 && now->rip == now[-1].rip) break_after_string(now->rip);
         } else if (!stopped) {
             if (taken == at_last_tick) break;
             at_last_tick = taken;
@@ -74,6 +97,7 @@ static void let_go(void) {
     if (!stopped) ptrace(PTRACE_INTERRUPT, thread, 0, 0);
     for (;;) {
         while (!stopped) await_step();
+        clear_breakpoint();
         if (!trap_is_pending()) break;
         resume(PTRACE_CONT);
     }
