@@ -1,12 +1,14 @@
 """The model against what queueing theory says of simple cases."""
 
+import math
 import os
 
 import pandas as pd
 import pytest
 
 import innolab as lab
-from helpers import require
+from helpers import execute_here, require
+from innolab.cli import notebooks
 from innolab.programs import binaries
 
 
@@ -64,3 +66,18 @@ def test_the_costs_of_a_hand_over_are_measured():
     require(binaries.missing("handover") or (len(os.sched_getaffinity(0)) < 2 and "there is only one CPU"))
     measured = lab.handover_costs(repeats=1)
     assert measured.operation.tolist() == ["move_line", "spin", "sleep"] and (measured.ns > 0).all()
+
+
+def test_the_reference_run_meets_perconas_point_selects(tmp_path):
+    execute_here(notebooks.load("scalability"), tmp_path, mode="replay", machine="cores=40,threads_per_core=2")
+    table = pd.read_csv(tmp_path / "forecast.csv")
+    assert set(table.source) == {"percona", "500k", "here", "machine"}
+    points = table.query("source == 'percona' and workload == 'point_select'")
+    ratios = points.query("engine == 'mysql-5.5'").eval("predicted / published")
+    errors = pd.concat([ratios, 1 / ratios], axis=1).max(axis=1)
+    assert len(errors) == 32 and errors.median() <= 1.3 and errors.max() <= 2.5
+    for threads in (56, 1000):
+        ranks = points[points.threads == threads][["predicted", "published"]].rank()
+        assert len(ranks) == 3 and ranks.predicted.equals(ranks.published)
+    own = table.query("source == 'machine' and engine == 'mysql-5.7'").set_index("threads").predicted
+    assert own[1024] / own[1] == pytest.approx(40 * 1.25 * 0.95 ** math.log2(40), rel=0.03)
