@@ -81,11 +81,7 @@ def test_fresh_inserts_never_collide_and_keep_their_references(study, tmp_path):
     )
     joined = "SELECT COUNT(*) AS n FROM people p JOIN carts c ON who = p.id JOIN items ON cart = c.id"
     probes = afterwards(joined=joined + " WHERE email LIKE 'b@example.com_%'")
-    with pytest.raises(lab.LabError, match="fresh needs data from lab.sql_data"):
-        study.measure("built in", [{}], workload=tmp_path / "join.sql", **BRIEF)
-    (tmp_path / "data.sql").write_text(";\n".join(sql for _, sql in DATA.parts[-1]()))
-    own = BRIEF | {"data": lab.sql_data(tmp_path / "data.sql")}
-    run = study.measure("load", DRIVERS, workload=tmp_path / "join.sql", probes=probes, **own)
+    run = study.measure("load", DRIVERS, workload=tmp_path / "join.sql", probes=probes, **BRIEF)
     assert len(run.trials) == 2 and not run.trials.errors.any()
     assert (run.table("joined").n >= 2 * run.trials.tps * run.trials.duration_s).all()
 

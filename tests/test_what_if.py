@@ -9,7 +9,6 @@ import pytest
 import innolab as lab
 from helpers import client, execute_here, innolab, started
 from innolab.cli import notebooks
-from innolab.database.fresh import freshened
 from innolab.load import binding, dry_run
 from innolab.servers.connection import Connection
 from innolab.workloads import catalog
@@ -20,7 +19,7 @@ SHOP = "notebooks/shop"
 @pytest.mark.slow
 def test_two_commands_name_the_statements_that_change_and_keep_the_values_out(tmp_path):
     with started("mariadb", lab.sql_data(f"{SHOP}/schema.sql"), {"long_query_time": 0, "slow_query_log": 1}) as server:
-        scripts = binding.bind(catalog.scripts(SHOP, {}), server.address("socket"), freshened)
+        scripts = binding.bind(catalog.scripts(SHOP, {}), server.address("socket"))
         with Connection(server.address("socket")) as session:
             log = f"SET GLOBAL slow_query_log_file = '{tmp_path}/slow.log'"
             server.control.rows(log)

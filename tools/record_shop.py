@@ -16,7 +16,6 @@ from random import Random
 
 import innolab as lab
 from innolab import paths
-from innolab.database.fresh import freshened
 from innolab.load import binding, fetching
 from innolab.servers import engines, snapshots
 from innolab.servers.address import Address
@@ -36,7 +35,7 @@ def record(dump: Path, log: Path, visits: int, think_s: float, engine: str = "my
         address = replace(server.address("socket"), user="root", database="shop")
         with Connection(address) as session:
             snapshots.load(session, lab.sql_data(SHOP / "schema.sql"))
-        scripts = binding.bind(catalog.scripts(SHOP, {}), address, freshened)
+        scripts = binding.bind(catalog.scripts(SHOP, {}), address)
         server.control.rows(f"SET GLOBAL slow_query_log_file = '{server.folder}/slow.log'")
         server.control.rows("SET GLOBAL long_query_time = 0, GLOBAL slow_query_log = ON")
         dumping = threading.Event()

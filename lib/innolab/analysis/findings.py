@@ -1,10 +1,8 @@
 """From an estimate to a verdict."""
 
-import csv
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 
 import pandas as pd
 
@@ -159,19 +157,6 @@ def measured_text(measured: float, low: float, high: float, unit: str = "") -> s
 
     interval = "" if math.isnan(low) else f" [{short(low)}, {short(high)}]"
     return "" if math.isnan(measured) else with_unit(short(measured), unit) + interval
-
-
-def stored(folder: Path) -> list[dict[str, str]]:
-    """The rows of a folder's findings.csv as text, with `here` and `outcome` for the value and the verdict in words."""
-    if not (folder / "findings.csv").exists():
-        return []
-    with (folder / "findings.csv").open(encoding="utf-8", newline="") as file:
-        rows = [{"match": "", "answer": "", "unit": "", **row} for row in csv.DictReader(file)]
-    for row in rows:
-        value, low, high = (float(row[name] or "nan") for name in ("measured", "ci_low", "ci_high"))
-        row["here"] = measured_text(value, low, high, row["unit"])
-        row["outcome"] = outcome(row["verdict"], row["match"], row["answer"])
-    return rows
 
 
 def outcome(verdict: str, match: str, answer: str) -> str:

@@ -114,9 +114,7 @@ class Bolt:
         threads = 1 if self.profile == "trace" else _THREADS
         with snapshots.restored(engine, self.data, self.settings, connections=threads) as server:
             server.wait_until_ready()
-            scripts = binding.bind(
-                catalog.scripts(self.workload, self.data.constants), server.address("socket"), self.data.freshen
-            )
+            scripts = binding.bind(catalog.scripts(self.workload, self.data.constants), server.address("socket"))
             own = catalog.in_sysbench(self.workload, self.data.constants)
             job = Job(server.address("socket"), tuple(scripts), threads, sysbench=own)
             assert server.pid

@@ -10,7 +10,7 @@ from jinja2 import Environment
 from nbconvert import HTMLExporter
 from pygments.formatters import HtmlFormatter
 
-from innolab.analysis import findings
+from innolab.cli import findings
 from innolab.kernel import ANSWER, METADATA
 
 _TEMPLATE = Path(__file__).with_name("report.html.j2")

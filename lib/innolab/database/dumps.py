@@ -13,7 +13,6 @@ from typing import Any
 
 from innolab import paths
 from innolab.database import restoring
-from innolab.database.fresh import freshened
 from innolab.database.streams import Stream
 from innolab.errors import LabError
 from innolab.workloads import sqltext
@@ -96,9 +95,7 @@ def sql_data(*files: str | Path, database: str = "") -> Dataset:
     key = fingerprint("sql", _VERSION, chosen, *(part.survey.digest for part in parts))
     size = 2 * sum(part.survey.size for part in parts)
     parts = [replace(part, database=chosen) for part in parts]
-    return Dataset(
-        "sql", key, size, {}, parts, restoring.repair, loaded_with=restoring.loading_settings, freshen=freshened
-    )
+    return Dataset("sql", key, size, {}, parts, restoring.repair, loaded_with=restoring.loading_settings)
 
 
 def database_of(data: Dataset) -> str:

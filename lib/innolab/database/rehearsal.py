@@ -12,7 +12,6 @@ from time import perf_counter
 from typing import Any
 
 from innolab.database import gate
-from innolab.database.fresh import freshened
 from innolab.load import binding, dry_run
 from innolab.servers.address import Address
 from innolab.servers.connection import Connection, SqlError
@@ -51,7 +50,7 @@ def bound(scripts: Sequence[Script], address: Address) -> tuple[list[Script], li
     failing: list[dict[str, Any]] = []
     while True:
         try:
-            return binding.bind(scripts, address, freshened), failing
+            return binding.bind(scripts, address), failing
         except binding.ScriptFails as error:
             scripts = [script for script in scripts if script is not error.script]
             row = {"script": error.script.name, "line": error.line, "statement": "\\draw", "plan_changed": False}

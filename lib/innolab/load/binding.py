@@ -1,8 +1,9 @@
 """Complete the scripts that need a look at the data before they can run."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from importlib import metadata
 
 from innolab.errors import LabError
 from innolab.servers.address import Address
@@ -22,12 +23,10 @@ class ScriptFails(LabError):
         return f"{self.script.source}, line {self.line}: {self.why}"
 
 
-def bind(scripts: Sequence[Script], address: Address, freshen: Callable | None) -> list[Script]:
-    """Give it all the scripts that will run on one server, so that the keys which `freshen` makes differ."""
+def bind(scripts: Sequence[Script], address: Address) -> list[Script]:
+    """Give it all the scripts that will run on one server, so that their fresh keys differ."""
     if not any(script.fresh or any(draw.query for draw in script.draws()) for script in scripts):
         return list(scripts)
-    if not freshen and (name := next((script.source for script in scripts if script.fresh), None)):
-        raise LabError(f"{name}: \\fresh needs data from lab.sql_data. With built-in data, make new keys from :serial.")
     with Connection(address, timeout=3600) as session:
         session.lift_limits()
         session.rows(f"SET sql_select_limit = {values.MOST_ROWS + 1}")
@@ -49,4 +48,4 @@ def bind(scripts: Sequence[Script], address: Address, freshen: Callable | None) 
             return replace(step, rows=found)
 
         drawn = [replace(script, steps=tuple(filled(step, script) for step in script.steps)) for script in scripts]
-        return freshen(drawn, session, rows) if freshen else drawn
+        return metadata.entry_points(group="innolab.directives")["fresh"].load()(drawn, session, rows)

@@ -109,7 +109,8 @@ class Workers:
         )
         if done["slowest_ns"]:
             whole.slowest_ms = done["slowest_ns"] / 1e6
-            whole.slowest = self._statement_name(done["slowest_script"], done["slowest_statement"])
+            script = self.job.scripts[done["slowest_script"]]
+            whole.slowest = f"{script.name}, line {script.statements()[done['slowest_statement']].line}"
         for index, own in done["scripts"].items():
             name = self.job.scripts[int(index)].name
             whole.total_ms += own["total_ns"] / 1e6
@@ -121,10 +122,6 @@ class Workers:
                 whole.script_latency[name, edge] += count
                 whole.scripts[name] += count
         return whole
-
-    def _statement_name(self, script_index: int, statement_index: int) -> str:
-        script = self.job.scripts[script_index]
-        return f"{script.name}, line {script.statements()[statement_index].line}"
 
 
 @functools.cache

@@ -160,8 +160,7 @@ def _measure(group: Group, servers: list[Instance], stack: ExitStack, pulse: Cal
 
 def _bound(trials: list[Trial], server: Instance) -> dict[int, Setup]:
     every = [script for trial in trials for script in (*trial.setup.scripts, *trial.setup.beside_scripts)]
-    first = trials[0].setup
-    bound = iter(binding.bind(every, server.address(first.load.transport), first.server.data.freshen))
+    bound = iter(binding.bind(every, server.address(trials[0].setup.load.transport)))
     return {
         trial.arm_id: replace(
             trial.setup,

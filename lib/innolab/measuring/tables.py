@@ -12,7 +12,7 @@ from innolab.errors import TrialFailed
 from innolab.load.interface import Slice
 from innolab.measuring import limits
 from innolab.planning.setup import Setup
-from innolab.workloads import catalog
+from innolab.workloads import tpcc
 
 _INTERVAL = ["t_s", "duration_s", "phase", "tps", "qps"]
 
@@ -70,7 +70,7 @@ def of(readings: Readings, setup: Setup) -> tuple[dict[str, Any], dict[str, pd.D
         "mean_ms": total.total_ms / total.transactions,
         **_cpu_columns(readings, np.sum([stretch.usage for stretch in measured], axis=0), total, setup),
         **({"rate": load.rate, "backlog": total.backlog} if load.rate else {}),
-        **catalog.own_measures(total.scripts, total.seconds),
+        **tpcc.measures(total.scripts, total.seconds),
         **({"beside_tps": beside.transactions / beside.seconds} if load.beside else {}),
         **(stalls.summary(intervals, steps, load.rate) if load.sample else {}),
         **readings.columns,

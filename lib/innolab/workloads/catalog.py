@@ -74,11 +74,6 @@ def in_sysbench(source: Source, constants: Mapping[str, int]) -> tuple[str, ...]
     return ()
 
 
-def own_measures(completed: Mapping[str, int], seconds: float) -> dict[str, float]:
-    """The columns of trials.csv that a benchmark defines for itself, from the transactions completed by script."""
-    return tpcc.measures(completed, seconds)
-
-
 def _listed(name: str) -> dict[str, float] | None:
     """The mix in a workload.yml, or in a folder's. A folder runs the scripts in it, wherever it was copied from."""
     path = paths.locate(name)

@@ -38,7 +38,6 @@ class Dataset:
     base: "Dataset | None" = field(default=None, repr=False, compare=False)  # what its first parts make
     # Is given a server's settings, and returns those under which the data must be loaded for it.
     loaded_with: Callable[[Mapping[str, Any]], dict[str, Any]] | None = field(default=None, repr=False, compare=False)
-    freshen: Callable | None = field(default=None, repr=False, compare=False)  # carries out a script's \fresh
 
     def then(self, *sql: str) -> "Dataset":
         """This data set after some more SQL, such as ALTER TABLE."""
