@@ -3,12 +3,10 @@
  * Usage: handover CPU CPU. Prints "operation nanoseconds" for each. */
 #include <linux/futex.h>
 #include <pthread.h>
-#include <sched.h>
 #include <sys/syscall.h>
-#include <time.h>
 #include <unistd.h>
 
-#include "common.h"
+#include "timing.h"
 
 enum { LINES = 256, WALKS = 200, SPINS = 20000, SLEEPS = 2000 };
 
@@ -16,19 +14,6 @@ enum { LINES = 256, WALKS = 200, SPINS = 20000, SLEEPS = 2000 };
 static struct link { _Alignas(128) struct link *volatile next; volatile long written; } chain[LINES];
 static struct { _Alignas(128) int whose; } turn;
 static int cpus[2];
-
-static double now(clockid_t clock) {
-    struct timespec time;
-    clock_gettime(clock, &time);
-    return (double)time.tv_sec * 1e9 + (double)time.tv_nsec;
-}
-
-static void pin(int cpu) {
-    cpu_set_t set;
-    CPU_ZERO(&set);
-    CPU_SET(cpu, &set);
-    if (sched_setaffinity(0, sizeof set, &set)) die("cannot run on CPU %d", cpu);
-}
 
 static void await_turn(int me, bool asleep) {
     while (__atomic_load_n(&turn.whose, __ATOMIC_ACQUIRE) != me)

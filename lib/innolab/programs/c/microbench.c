@@ -2,12 +2,10 @@
  *
  * Usage: microbench CPU CPU. Prints "operation nanoseconds" for each. */
 #include <pthread.h>
-#include <sched.h>
 #include <sys/syscall.h>
-#include <time.h>
 #include <unistd.h>
 
-#include "common.h"
+#include "timing.h"
 
 enum { CALLS = 500000, SWITCHES = 20000, WRITES = 5000000 };
 
@@ -15,19 +13,6 @@ static struct { _Alignas(128) uint64_t first; uint64_t neighbour; _Alignas(128) 
 _Static_assert(offsetof(__typeof__(counters), neighbour) == 8, "the neighbours must share a cache line");
 static int arrived;
 static int there[2], back[2], cpus[2];
-
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec * 1e9 + (double)time.tv_nsec;
-}
-
-static void pin(int cpu) {
-    cpu_set_t set;
-    CPU_ZERO(&set);
-    CPU_SET(cpu, &set);
-    if (sched_setaffinity(0, sizeof set, &set)) die("cannot run on CPU %d", cpu);
-}
 
 static void *echo(void *unused) {
     for (char byte; read(there[0], &byte, 1) == 1 && write(back[1], &byte, 1) == 1;) continue;
@@ -55,10 +40,10 @@ static double two_writers(uint64_t *other_counter) {
     pthread_t thread;
     pthread_create(&thread, NULL, second_writer, other_counter);
     meet();
-    double start = now();
+    double start = now(CLOCK_MONOTONIC);
     increment(&counters.first);
     pthread_join(thread, NULL);
-    return (now() - start) / WRITES;
+    return (now(CLOCK_MONOTONIC) - start) / WRITES;
 }
 
 /* Two threads on one CPU pass a byte back and forth: two switches and four calls to a round trip. */
@@ -67,10 +52,10 @@ static double context_switch(void) {
     char byte = 0;
     if (pipe(there) || pipe(back)) die("cannot open a pipe");
     pthread_create(&thread, NULL, echo, NULL);
-    double start = now();
+    double start = now(CLOCK_MONOTONIC);
     for (int i = 0; i < SWITCHES; i++)
         if (write(there[1], &byte, 1) != 1 || read(back[0], &byte, 1) != 1) die("the pipe broke");
-    double each = (now() - start) / SWITCHES / 2;
+    double each = (now(CLOCK_MONOTONIC) - start) / SWITCHES / 2;
     close(there[1]);
     pthread_join(thread, NULL);
     return each;
@@ -80,9 +65,9 @@ int main(int count, char **arguments) {
     if (count != 3) die("usage: microbench CPU CPU");
     cpus[0] = atoi(arguments[1]), cpus[1] = atoi(arguments[2]);
     pin(cpus[0]);
-    double start = now();
+    double start = now(CLOCK_MONOTONIC);
     for (int i = 0; i < CALLS; i++) syscall(SYS_getppid);
-    printf("system_call %.2f\n", (now() - start) / CALLS);
+    printf("system_call %.2f\n", (now(CLOCK_MONOTONIC) - start) / CALLS);
     printf("context_switch %.2f\n", context_switch());
     if (cpus[0] == cpus[1]) return 0;
     printf("write_one_line %.2f\n", two_writers(&counters.neighbour));
