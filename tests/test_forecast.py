@@ -68,6 +68,7 @@ def test_the_costs_of_a_hand_over_are_measured():
     assert measured.operation.tolist() == ["move_line", "spin", "sleep"] and (measured.ns > 0).all()
 
 
+@pytest.mark.slow
 def test_the_reference_run_meets_perconas_point_selects(tmp_path):
     execute_here(notebooks.load("scalability"), tmp_path, mode="replay", machine="cores=40,threads_per_core=2")
     table = pd.read_csv(tmp_path / "forecast.csv")

@@ -149,6 +149,7 @@ def test_without_sysbench_the_python_client_is_the_heavy_one(tmp_path):
     assert finding.verdict == "reproduced" and "pymysql stand in" in finding.why
 
 
+@pytest.mark.slow
 def test_given_the_cores_the_same_code_gives_a_verdict(tmp_path):
     shutil.copytree(ROOT / "data/reference/scalability", tmp_path / "run")
     pd.read_csv(tmp_path / "run/cpu_sets.csv").eval("cores = cores * 16\nhardware_threads = cores").to_csv(
