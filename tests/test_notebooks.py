@@ -57,11 +57,13 @@ def test_replay_gives_the_stored_findings_without_a_server(tmp_path, name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in NOTEBOOKS if name not in LESSONS])
 def test_smoke_runs_and_gives_no_verdict(tmp_path, marked, name):
+    """What the server answers with yes or no, such as whether a replay did the log's work, holds at any size."""
     done = innolab("run", name, "-p", "profile", "smoke", "-p", "run_dir", tmp_path, env=marked)
     assert done.returncode == 0, done.stdout + done.stderr
     if name in MEASURING:
         run = lab.read_run(tmp_path)
-        assert len(run.trials) and run.failed.empty and set(run.findings.verdict) <= {"inconclusive", "not_testable"}
+        estimated = run.findings[run.findings.measured.notna() | ~run.findings.answer.isin(["yes", "no"])]
+        assert len(run.trials) and run.failed.empty and set(estimated.verdict) <= {"inconclusive", "not_testable"}
         assert set(run.findings.figure_id.dropna()) == {
             key for key, row in articles.figures().items() if row["notebook"] == name
         }
