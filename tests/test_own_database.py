@@ -129,6 +129,7 @@ def test_scripts_that_do_other_work_than_the_log_are_not_faithful(mine, tmp_path
         server.control.rows(f"SET GLOBAL slow_query_log_file = '{tmp_path}/slow.log', GLOBAL slow_query_log = 1")
         for sql in ("SET slow_query_log = 1", "SET sql_mode = ''", *sent):
             session.rows(sql)
+        session.rows("SET slow_query_log = 0")  # a statement is logged after its reply, but before the next one runs
     convert([tmp_path / "slow.log"], tmp_path / "load")
     own = mine(str(tmp_path / "load"))
     rehearsal = own.rehearse()
