@@ -60,6 +60,7 @@ def live_through(server, folder):
         session.close()
     with Connection(address) as session:
         session.rows("UPDATE books SET copies = copies + 100 WHERE id = 8")
+        session.rows("SET long_query_time = 1000")  # is not logged, and runs only once the UPDATE has been
         server.control.rows("SET GLOBAL slow_query_log = OFF")
         return contents.digests(session)
 
