@@ -66,7 +66,7 @@ class Code(dict[int, Instruction]):
     """The instruction at each address, decoded when it is first asked for."""
 
     def __init__(self, pid: int) -> None:
-        self._pid, self._describe = pid, iced.InstructionInfoFactory().info
+        self._describe = iced.InstructionInfoFactory().info
         self._spans: list[tuple[int, int, str, int]] = []
         try:
             self._memory = os.open(f"/proc/{pid}/mem", os.O_RDONLY)
