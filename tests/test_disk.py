@@ -1,11 +1,16 @@
 """The emulated disk. A slow machine can only fall short of its rates, so these tests bound them from above."""
 
+import runpy
+
 import pytest
 
 import innolab as lab
-from helpers import BRIEF, require, status_deltas
+from helpers import BRIEF, ROOT, require, status_deltas, wait_until
 from innolab.servers import emulated_disk, engines
+from innolab.servers.emulated_disk import Disk
 
+MB = 2**20
+CACHE = runpy.run_path(ROOT / "benchmarks/page_cache.py")
 SYNCED = {"log_bin": True, "sync_binlog": 1, "innodb_flush_log_at_trx_commit": 1}
 
 
@@ -59,6 +64,8 @@ def test_a_figure_names_the_disk(study):
         ("iosp=1", "Did you mean iops"),
         ("iops=3,000", "no '000'"),
         ({"iops": -1}, "at least 1"),
+        ("cache_mb=64", "at least one limit"),
+        ("iops=9,cache_mb=0", "at least 1"),
         (3, "must be real"),
     ],
 )
@@ -72,3 +79,49 @@ def test_the_general_log_costs_no_write_for_each_line(study):
     options = BRIEF | {"engine": "mysql-5.5", "threads": 1, "settings": {"general_log": True}, "sample": True}
     run = study.measure("load", [{}], disk="latency_ms=1", **options | {"seconds": 1.1})
     assert run.metrics.query("metric == 'disk_writes'").value.max() < run.trials.queries.item() / 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ["mysql-5.5", "mysql-5.7", "mysql-8.4"])
+def test_the_flush_method_decides_whether_reads_reach_the_device(study, engine):
+    def settings(arm):
+        buffered = {} if engine == "mysql-5.5" else {"innodb_flush_method": "fsync"}
+        return {"innodb_buffer_pool_size": "6M"} | ({"innodb_flush_method": "O_DIRECT"} if arm["direct"] else buffered)
+
+    options = BRIEF | {"engine": engine, "data": lab.sbtest(8, 10_000), "seconds": 1.1, "sample": True}
+    run = study.measure("load", lab.grid(direct=[False, True]), disk="iops=9000", settings=settings, **options)
+    seen = run.metrics.pivot_table("value", "direct", "metric", aggfunc=lambda total: total.max() - total.min())
+    assert (seen.pages_read > 20).all() and seen.disk_read_bytes[False] == 0
+    assert seen.disk_read_bytes[True] > 0.5 * 16384 * seen.pages_read[True]
+
+
+@pytest.mark.slow
+def test_the_page_cache_sends_to_the_disk_what_the_kernels_does():
+    """benchmarks/page_cache.py gives these megabytes on a real kernel too."""
+    seen = CACHE["what_reaches_the_disk"](Disk(mb_per_s=1000))
+    assert seen["written, MB"].tolist() == [0, 0, 16, 8, 0, 0, 8, 8, 0]
+    assert seen["read, MB"].tolist() == [0, 0, 0, 0, 0, 0, 0, 0, 4]
+    assert seen["writes"].tolist()[2:4] == [64, 512]  # neighbours go together
+
+
+@pytest.mark.slow
+def test_a_writer_is_held_at_the_dirty_limit_and_the_background_writes_down_to_its_own():
+    with CACHE["program"](Disk(mb_per_s=40, cache_mb=100)) as one:
+        assert one.run("write(a, range(9 * 64))").disk_write_bytes == 0
+        assert one.run("write(a, range(40 * 64))").disk_write_bytes >= (40 - 17.5) * MB
+        wait_until(lambda: one.dirty_bytes() <= 10 * MB)
+        assert one.dirty_bytes() > 8 * MB
+        one.run("os.fsync(a)")
+        assert one.dirty_bytes() == 0 and one.counters().disk_write_bytes == 40 * MB
+        one.run("write(b, range(64)); os.unlink('b')")
+        assert one.dirty_bytes() == 0
+
+
+@pytest.mark.slow
+def test_a_full_cache_keeps_what_is_used_and_reads_the_rest():
+    with CACHE["program"](Disk(mb_per_s=1000, cache_mb=8)) as one:
+        one.run("hot = lambda: [os.pread(a, PAGE, n * PAGE) for n in range(64)]")
+        assert one.run("hot()").disk_read_bytes == 0  # it starts warm
+        scans = one.run("for n in range(3072): os.pread(b, PAGE, n % 1024 * PAGE); n % 16 or hot()")
+        assert 24 * MB <= scans.disk_read_bytes <= 42 * MB
+        assert one.run("hot()").disk_read_bytes == 0

@@ -29,6 +29,7 @@ FAST, STUCK = Disk(fsync_ms=0.2), Disk(fsync_ms=2000)
 SLOW = Disk(iops=10)  # a faster one makes only a stutter; with STUCK, 8.4 may not report its log until afterwards
 SETTINGS = {"innodb_buffer_pool_size": "32M", "innodb_redo_log_capacity": "8M", "log_bin": False}
 SETTINGS |= {"innodb_adaptive_flushing": False, "innodb_max_dirty_pages_pct_lwm": 0}  # so that the log can fill
+SETTINGS |= {"innodb_flush_method": "O_DIRECT"}  # or a page cache would serve the reads of a slow disk
 DATA = lab.sbtest(1, 6000).then(
     "CREATE TABLE accounts (id INT PRIMARY KEY, email VARCHAR(40), visits INT)",
     "INSERT INTO accounts SELECT id, 'someone@example.com', 0 FROM sbtest1 WHERE id <= 1000",

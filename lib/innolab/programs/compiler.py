@@ -12,7 +12,7 @@ _PROGRAMS = {
     "driver": ["driver.c", "program.c", "reply.c", "fetch.c", "io_epoll.c", "io_uring.c"],
     "replay": ["replay.c", "replay_in_order.c", "replay_at_once.c", "replay_session.c", "reply.c"],
     "microbench": ["microbench.c"],
-    "disk": ["disk.c"],
+    "disk": ["disk.c", "disk_cache.c", "disk_device.c"],
     "handover": ["handover.c"],
     "tracer": ["tracer.c"],
 }

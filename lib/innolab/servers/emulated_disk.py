@@ -17,11 +17,13 @@ from innolab.servers.connection import Connection
 SETTINGS = {"innodb_use_native_aio": False}  # the kernel's asynchronous I/O would pass the emulation by
 
 _EXAMPLE = "iops=3000,mb_per_s=125,latency_ms=0.2,fsync_ms=1"
-# struct device of disk.c
+# struct device of disk_device.h
 _FIELDS = (
-    *("on", "operation_ns", "byte_ps", "latency_ns", "sync_ns", "free_at", "busy_until", "busy_ns"),
-    *("reads", "read_bytes", "writes", "write_bytes", "other", "data", "redo", "binlog", "text_log"),
+    *("on", "operation_ns", "byte_ps", "latency_ns", "sync_ns", "cache_bytes"),
+    *("free_at", "busy_until", "busy_ns", "reads", "read_bytes", "writes", "write_bytes", "dirty_bytes"),
+    *("handed_out", "other", "data", "redo", "binlog", "text_log"),
 )
+_CACHE_MB = 1024
 _UNSETTLED_BYTES = 2**18  # the server's counters and the device's are not read at one instant
 
 
@@ -31,13 +33,14 @@ class Disk:
     mb_per_s: float = math.inf
     latency_ms: float = 0
     fsync_ms: float = 0
+    cache_mb: float = 0  # the page cache; where none is stated, it has _CACHE_MB
 
     def __str__(self) -> str:
         return ",".join(f"{name}={value:.10g}" for name, value in asdict(self).items() if 0 < value < math.inf)
 
     def in_words(self) -> str:
         forms = ("{:,.0f} operations a second", "{:g} MB/s", "{:g} ms for a request", "{:g} ms for an fsync")
-        stated = zip(forms, asdict(self).values(), strict=True)
+        stated = zip((*forms, "{:,.0f} MB of page cache"), asdict(self).values(), strict=True)
         return ", ".join(form.format(value) for form, value in stated if 0 < value < math.inf)
 
 
@@ -57,7 +60,7 @@ def parse(spec: Any) -> Disk | None:
         numbers[name] = float(value) if re.fullmatch(r"\d*\.?\d+(e[-+]?\d+)?", str(value)) else math.nan
         if not (numbers[name] >= 0 if name.endswith("_ms") else numbers[name] >= 1):
             raise LabError(f"The disk's {name} must be a number of at least {int(name[-3:] != '_ms')}, not {value!r}.")
-    if not str(disk := Disk(**numbers)):
+    if not str(replace(disk := Disk(**numbers), cache_mb=0)):
         raise LabError(f"An emulated disk needs at least one limit, as in {_EXAMPLE}.")
     return disk
 
@@ -73,26 +76,28 @@ class Device:
 
     def run_at(self, disk: Disk) -> None:
         self._shared[1:5] = 1e9 / disk.iops, 1e12 / 2**20 / disk.mb_per_s, 1e6 * disk.latency_ms, 1e6 * disk.fsync_ms
+        self._shared[5] = min(disk.cache_mb or _CACHE_MB, 2**40) * 2**20
 
     def attached(self, placement: Placement) -> Placement:
         where = (("INNOLAB_DISK", str(self._file)), ("INNOLAB_DISK_FOLDER", str(self._datadir)))
         preload = ":".join(filter(None, [placement.preload, str(binaries.binary("disk"))]))
         return replace(placement, preload=preload, environment=placement.environment + where)
 
-    def switch_on(self, control: Connection) -> None:
+    def switch_on(self, control: Connection | None = None) -> None:
         self._shared[0] = 1
-        self._before = self._by_the_server(control)
+        if control:
+            self._before = self._by_the_server(control)
 
     def counters(self) -> dict[str, float]:
-        now = self._read()
+        now = self.read()
         totals = {f"disk_{name}": now[name] for name in ("reads", "read_bytes", "writes", "write_bytes")}
         return totals | {"disk_busy_s": now["busy_ns"] / 1e9}
 
     def confirm(self, control: Connection) -> None:
-        """What the server says it has read and written must have come through the device."""
-        said, seen = self._by_the_server(control), self._read()
+        """What the server says it has read and written must have come through the emulation."""
+        said, seen = self._by_the_server(control), self.read()
         for what, field in (
-            ("reads", "read_bytes"),
+            ("reads", "handed_out"),
             ("data writes", "data"),
             ("redo", "redo"),
             ("binary log", "binlog"),
@@ -103,7 +108,7 @@ class Device:
                     f"disk saw {seen[field] / 2**20:.1f}. This binary cannot be measured on one, so set disk to real."
                 )
 
-    def _read(self) -> dict[str, float]:
+    def read(self) -> dict[str, float]:
         return dict(zip(_FIELDS, map(float, self._shared), strict=True))
 
     def _by_the_server(self, control: Connection) -> dict[str, float]:
@@ -111,4 +116,4 @@ class Device:
         status = dict(control.rows(f"SHOW GLOBAL STATUS WHERE Variable_name IN {names}"))
         page, read, written, redo = (int(status[name]) for name in names)
         binlog = sum(file.stat().st_size for file in self._datadir.glob("binlog.[0-9]*"))
-        return {"read_bytes": read * page, "data": written * page, "redo": redo, "binlog": binlog}
+        return {"handed_out": read * page, "data": written * page, "redo": redo, "binlog": binlog}

@@ -1,36 +1,30 @@
 /* An emulated disk: a library that is preloaded into a server, and holds each read, write and sync until a device of
  * the stated speed would have finished it. The bytes still go to the page cache, and nothing waits for the real disk.
  *
- * Data files are read and written as with O_DIRECT. The logs, from redo to general, are buffered, as the kernel does
- * it, and pay for their bytes when they are synced. emulated_disk.py shares `struct device` through a file. */
+ * A file that is opened for direct I/O goes straight to the device, and any other goes through an emulated page cache.
+ * So it is the server's innodb_flush_method that decides, as on a real machine. */
 #undef _FORTIFY_SOURCE
-#include <errno.h>
 #include <fcntl.h>
 #include <stdarg.h>
-#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
-#include <time.h>
 #include <unistd.h>
 
-enum { OTHER, DATA, REDO, BINLOG, TEXT_LOG, KINDS };
-enum { FILES = 1 << 20, REQUEST_BYTES = 256 << 10, SECOND = 1000000000 };
-enum { TURN_BYTES = 16 << 10, SHORTEST_TURN_NS = 1000000, CREDIT_NS = 2000000, TIMER_SLACK_NS = 50000 };
+#include "disk_cache.h"
+#include "disk_device.h"
 
-static struct device {
-    int64_t on, operation_ns, byte_ps, latency_ns, sync_ns;
-    _Atomic int64_t free_at, busy_until, busy_ns, reads, read_bytes, writes, write_bytes, handed_in[KINDS];
-} *device;
+enum { FILES = 1 << 20, AT_POSITION = -1 };
 
 static struct file {
     uint8_t kind;
     bool direct, synced;
+    struct cached_file *cached;
 } files[FILES];
-static _Atomic int64_t buffered[KINDS];
 
 __attribute__((constructor)) static void attach(void) {
     const char *path = getenv("INNOLAB_DISK");
@@ -41,71 +35,50 @@ __attribute__((constructor)) static void attach(void) {
     syscall(SYS_close, fd);
 }
 
-static int64_t now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * (int64_t)SECOND + time.tv_nsec;
-}
-
-static int64_t later(int64_t a, int64_t b) { return a > b ? a : b; }
-
-static void sleep_until(int64_t time) {
-    int64_t wake = time - TIMER_SLACK_NS;
-    struct timespec until = {wake / SECOND, wake % SECOND};
-    while (wake > now() && clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL) == EINTR) {}
-}
-
-/* Requests share one queue, which a large one joins once for each page's worth, so that small ones are not shut out.
- * An idle device keeps a little credit, so that waking late does not lower its rate. */
-static void occupy(int64_t operations, int64_t bytes, int64_t latency_ns) {
-    int64_t start = now(), service = later(operations * device->operation_ns, bytes * device->byte_ps / 1000);
-    int64_t turns = service > SHORTEST_TURN_NS ? later(1, bytes / TURN_BYTES) : 1;
-    for (int64_t turn = 1, time = start; turn <= turns; turn++, time = now()) {
-        int64_t free_at = device->free_at, served;
-        do served = later(free_at, time - CREDIT_NS) + service / turns;
-        while (!atomic_compare_exchange_weak(&device->free_at, &free_at, served));
-
-        int64_t done = turn < turns ? served : later(served, start + latency_ns), busy_until = device->busy_until;
-        while (busy_until < done && !atomic_compare_exchange_weak(&device->busy_until, &busy_until, done)) {}
-        if (busy_until < done) device->busy_ns += later(0, done - later(busy_until, start)); /* as iostat counts it */
-        sleep_until(done);
-    }
-}
-
 static struct file *on_device(int fd) {
     return fd >= 0 && fd < FILES && files[fd].kind && device->on ? files + fd : NULL;
 }
 
-static void store(int64_t bytes, int64_t latency_ns) {
-    int64_t operations = (bytes + REQUEST_BYTES - 1) / REQUEST_BYTES;
-    occupy(operations, bytes, latency_ns);
-    device->writes += operations;
-    device->write_bytes += bytes;
+static struct transfer in_one_piece(int64_t bytes) {
+    return (struct transfer){(bytes + REQUEST_BYTES - 1) / REQUEST_BYTES, bytes};
 }
 
-static ssize_t after_read(int fd, ssize_t bytes) {
+static off_t where_it_began(int fd, off_t at, ssize_t bytes) {
+    if (at == AT_POSITION) at = lseek(fd, 0, SEEK_CUR) - bytes;
+    return at < 0 ? 0 : at;
+}
+
+static void sync_file(struct file *file) {
+    int64_t not_before = now() + device->sync_ns;
+    cache_write_back(file->cached);
+    device_write(in_one_piece(0), not_before);
+}
+
+static ssize_t after_read(int fd, off_t at, ssize_t bytes) {
     struct file *file = on_device(fd);
-    if (file && bytes > 0 && (file->kind == DATA || file->direct)) {
-        int64_t operations = (bytes + REQUEST_BYTES - 1) / REQUEST_BYTES;
-        occupy(operations, bytes, device->latency_ns);
-        device->reads += operations;
-        device->read_bytes += bytes;
-    }
+    if (!file || bytes <= 0) return bytes;
+    if (file->direct) device_read(in_one_piece(bytes));
+    else cache_read(file->cached, where_it_began(fd, at, bytes), bytes);
+    device->handed_out += bytes;
     return bytes;
 }
 
-static ssize_t after_write(int fd, ssize_t bytes) {
+static ssize_t after_write(int fd, off_t at, ssize_t bytes) {
     struct file *file = on_device(fd);
     if (!file || bytes <= 0) return bytes;
-    if (file->kind == DATA || file->direct || file->synced) store(bytes, file->synced ? device->sync_ns : device->latency_ns);
-    else buffered[file->kind] += bytes;
+    if (file->direct) {
+        device_write(in_one_piece(bytes), now() + (file->synced ? device->sync_ns : device->latency_ns));
+    } else {
+        cache_write(file->cached, where_it_began(fd, at, bytes), bytes);
+        if (file->synced) sync_file(file);
+    }
     device->handed_in[file->kind] += bytes;
     return bytes;
 }
 
 int fsync(int fd) {
     if (!device || fd < 0 || fd >= FILES || !files[fd].kind) return (int)syscall(SYS_fsync, fd);
-    if (device->on) store(atomic_exchange(buffered + files[fd].kind, 0), device->sync_ns);
+    if (device->on) sync_file(files + fd);
     return 0;
 }
 
@@ -122,7 +95,10 @@ static int kind_of(const char *path) {
 static int open_file(int folder, const char *path, int flags, mode_t mode) {
     int kind = kind_of(path);
     int fd = (int)syscall(SYS_openat, folder, path, kind ? flags & ~(O_DIRECT | O_SYNC | O_DSYNC) : flags, mode);
-    if (fd >= 0 && fd < FILES) files[fd] = (struct file){(uint8_t)kind, flags & O_DIRECT, flags & O_DSYNC};
+    if (fd < 0 || fd >= FILES) return fd;
+    struct stat status;
+    if (kind && !fstat(fd, &status)) files[fd] = (struct file){kind, flags & O_DIRECT, flags & O_DSYNC, cache_file(status.st_ino)};
+    else files[fd].kind = OTHER;
     return fd;
 }
 
@@ -138,6 +114,12 @@ int close(int fd) {
     return (int)syscall(SYS_close, fd);
 }
 
+int unlink(const char *path) {
+    struct stat status;
+    if (kind_of(path) && !lstat(path, &status) && status.st_nlink == 1) cache_forget(status.st_ino);
+    return (int)syscall(SYS_unlinkat, AT_FDCWD, path, 0);
+}
+
 int fcntl(int fd, int command, ...) {
     long argument = LAST(command, long);
     if (command == F_SETFL && fd >= 0 && fd < FILES && files[fd].kind) {
@@ -147,10 +129,10 @@ int fcntl(int fd, int command, ...) {
     return (int)syscall(SYS_fcntl, fd, command, argument);
 }
 
-ssize_t pread(int fd, void *data, size_t size, off_t at) { return after_read(fd, syscall(SYS_pread64, fd, data, size, at)); }
-ssize_t pwrite(int fd, const void *data, size_t size, off_t at) { return after_write(fd, syscall(SYS_pwrite64, fd, data, size, at)); }
-ssize_t read(int fd, void *data, size_t size) { return after_read(fd, syscall(SYS_read, fd, data, size)); }
-ssize_t write(int fd, const void *data, size_t size) { return after_write(fd, syscall(SYS_write, fd, data, size)); }
+ssize_t pread(int fd, void *data, size_t size, off_t at) { return after_read(fd, at, syscall(SYS_pread64, fd, data, size, at)); }
+ssize_t pwrite(int fd, const void *data, size_t size, off_t at) { return after_write(fd, at, syscall(SYS_pwrite64, fd, data, size, at)); }
+ssize_t read(int fd, void *data, size_t size) { return after_read(fd, AT_POSITION, syscall(SYS_read, fd, data, size)); }
+ssize_t write(int fd, const void *data, size_t size) { return after_write(fd, AT_POSITION, syscall(SYS_write, fd, data, size)); }
 
 ALSO(open64, open);
 ALSO(openat64, openat);
