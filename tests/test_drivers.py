@@ -1,5 +1,9 @@
+import os
 import re
+import threading
+import time
 
+import psutil
 import pytest
 
 import innolab as lab
@@ -143,12 +147,50 @@ def test_thinking_slows_the_users_and_is_no_part_of_the_latency(study, driver):
         study.measure("both", [{}], think_ms=5, rate=100, **options)
 
 
-@pytest.mark.parametrize("io", ["io_uring", "epoll"])
-def test_native_reads_huge_rows_and_several_result_sets(study, io):
+WAYS_TO_WAIT = [{"io": io, "threads": n, "processes": 1} for io, n in [("io_uring", 1), ("io_uring", 3), ("epoll", 3)]]
+
+
+def test_native_reads_huge_rows_and_several_result_sets(study):
     procedure = "CREATE PROCEDURE two_results() BEGIN SELECT REPEAT('x', 17000000); SELECT 1, NULL; END"
-    options = BRIEF | {"data": BRIEF["data"].then(procedure), "workload": "CALL two_results();", "threads": 2}
-    trial = study.measure("big", [{"io": io}], probes=[status_deltas("Com_call_procedure")], **options).trials.iloc[0]
-    assert trial.queries == trial.Com_call_procedure > 0 and trial.errors == 0
+    options = BRIEF | {"data": BRIEF["data"].then(procedure), "workload": "CALL two_results();"}
+    trials = study.measure("big", WAYS_TO_WAIT, probes=[status_deltas("Com_call_procedure")], **options).trials
+    assert len(trials) == len(WAYS_TO_WAIT)
+    for trial in trials.itertuples():
+        assert trial.queries == trial.Com_call_procedure > 0 and trial.errors == 0
+
+
+def test_native_sends_a_statement_that_is_larger_than_the_sockets_buffer(study):
+    options = BRIEF | {"workload": f"SELECT LENGTH('{'x' * 1_000_000}');", "prepared": False}
+    trials = study.measure("long", WAYS_TO_WAIT, probes=[status_deltas("Com_select")], **options).trials
+    assert len(trials) == len(WAYS_TO_WAIT) and list(trials.threads[trials.io == "blocking"]) == [1]
+    for trial in trials.itertuples():
+        assert trial.queries == trial.Com_select > 0 and trial.errors == 0
+
+
+def test_native_keeps_every_connection_in_the_server_and_yields_to_it_only_in_batches(study):
+    def watch(server):
+        (driver,) = (child for child in psutil.Process().children() if child.name().startswith("driver"))
+        asleep = "SELECT COUNT(*) FROM information_schema.processlist WHERE state = 'User sleep'"
+        counts, over = [], threading.Event()
+
+        def look():
+            while not over.is_set():
+                counts.append(server.sql(asleep).iloc[0, 0])
+                time.sleep(0.02)
+
+        (thread := threading.Thread(target=look)).start()
+        yield
+        over.set()
+        thread.join()
+        yields = os.sched_getscheduler(driver.pid) == os.SCHED_BATCH
+        return {"trials": {"at_once": max(counts), "yields": yields}}
+
+    arms = [arm | {"batch": False} for arm in WAYS_TO_WAIT] + [WAYS_TO_WAIT[1] | {"batch": True}]
+    options = BRIEF | {"workload": "SELECT SLEEP(0.3);", "seconds": 0.7, "paired": False}
+    trials = study.measure("at_once", arms, probes=[watch], **options).trials
+    assert len(trials) == len(arms)
+    for trial in trials.itertuples():
+        assert trial.at_once == trial.threads and trial.yields == trial.batch
 
 
 def test_native_holds_4096_connections_in_little_memory(study):

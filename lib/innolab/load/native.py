@@ -10,7 +10,8 @@ from innolab.programs.binaries import binary
 from innolab.workloads.expression import Expression
 from innolab.workloads.script import Assignment, Draw, Pause, Statement, Variable
 
-# The numbering matches c/program.c.
+# The numbering matches c/driver.c and c/program.c.
+_INTERFACES = ["blocking", "io_uring", "epoll"]
 _OPERATIONS = ["constant", "variable", "+", "-", "*", "/", "%", "|", "random", "random_zipfian"]
 _LITERAL, _INTEGER, _STRING, _VALUE = range(4)
 _SET, _QUERY, _EXECUTE, _SLEEP, _DRAW = range(5)
@@ -27,7 +28,8 @@ def _launch(workers: Workers, clients: range) -> None:
     job = workers.job
     gap_ps = round(1e12 * job.threads / len(clients) / job.rate) if job.rate else 0
     batch = max(1, min(64, job.queued // job.processes))
-    tokens: list[_Token] = [job.io == "io_uring", job.batch, batch, gap_ps, round(1e6 * job.think_ms), TICK_NS]
+    io = "blocking" if job.io == "io_uring" and job.threads <= job.processes else job.io
+    tokens: list[_Token] = [_INTERFACES.index(io), job.batch, batch, gap_ps, round(1e6 * job.think_ms), TICK_NS]
     tokens += [job.serial_step, len(RETRIED), *RETRIED, *_Encoder(job).program(), len(clients)]
     with job.address.sockets([job.session] * len(clients)) as sockets:  # the worker gets its own copy of each
         fds = [socket.fileno() for socket in sockets]

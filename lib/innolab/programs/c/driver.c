@@ -2,6 +2,7 @@
  *
  * Standard input brings the set-up (see native.py), then the length of each slice to run, in nanoseconds.
  * Standard output answers in the lines that workers.py describes. Between slices the connections stay open. */
+#include <fcntl.h>
 #include <sched.h>
 #include <sys/prctl.h>
 #include <time.h>
@@ -228,6 +229,11 @@ static void report(int64_t elapsed, int64_t backlog) {
     puts("}");
 }
 
+static int64_t end_of_step(int64_t time) {
+    int64_t tick = time + ticks.step_ns - (time - start) % ticks.step_ns;
+    return tick < deadline ? tick : deadline;
+}
+
 static void run_slice(int64_t length) {
     memset(&tally, 0, tally.errors ? sizeof tally : offsetof(struct tally, by_code));
     ticks.room = 0;
@@ -244,8 +250,8 @@ static void run_slice(int64_t length) {
         else begin(c, start, now());
     }
     for (;; time = now()) {
-        int64_t tick = time + ticks.step_ns - (time - start) % ticks.step_ns; /* an unfilled batch waits no longer */
-        int64_t wake = time < deadline && deadline < tick ? deadline : tick;
+        int wanted = time < deadline ? batch : 1;
+        int64_t wake = wanted > 1 ? end_of_step(time) : FOREVER; /* an unfilled batch waits no longer */
         while (timers.count && timers.heap->due <= time) wake_up(connections + timers_take(&timers), time);
         while (arrived < arrivals && idle_count && time < give_up) {
             int64_t due = start + arrived * gap_ps / 1000;
@@ -257,8 +263,9 @@ static void run_slice(int64_t length) {
             arrived++;
         }
         if (idle_count == count && time >= deadline) break;
+        if (idle_count == count && deadline < wake) wake = deadline;
         if (timers.count && timers.heap->due < wake) wake = timers.heap->due;
-        io->wait(wake - time, time < deadline ? batch : 1, deliver);
+        io->wait(wake == FOREVER ? FOREVER : wake - time, wanted, deliver);
     }
     report(time - start, arrivals - arrived);
 }
@@ -266,7 +273,8 @@ static void run_slice(int64_t length) {
 int main(void) {
     setvbuf(stdout, NULL, _IOLBF, 1 << 16);
     prctl(PR_SET_TIMERSLACK, 1ul);
-    bool try_uring = read_number(), yielding = read_number();
+    io = (const struct io *[]){&io_blocking, &io_uring, &io_epoll}[read_number()];
+    bool yielding = read_number();
     batch = (int)read_number();
     gap_ps = read_number();
     think_ns = read_number();
@@ -286,6 +294,7 @@ int main(void) {
     for (int i = 0; i < count; i++) {
         struct cursor *cursor = &connections[i].cursor;
         fds[i] = (int)read_number();
+        fcntl(fds[i], F_SETFL, 0); /* Python's timeouts have left it non-blocking */
         cursor->random = (uint64_t)read_number();
         cursor->variables = allocate((size_t)program.variables, sizeof *cursor->variables);
         cursor->variables[CLIENT_ID] = read_number();
@@ -296,8 +305,10 @@ int main(void) {
         cursor->bound = allocate((size_t)program.prepared, sizeof *cursor->bound);
         connections[i].packet = allocate(program.longest_packet, 1);
     }
-    io = try_uring && io_uring.open(fds, count) ? &io_uring : &io_epoll;
-    if (io == &io_epoll) io->open(fds, count);
+    if (!io->open(fds, count)) {
+        io = &io_epoll;
+        io->open(fds, count);
+    }
 
     for (int started = 0; idle_count < count; io->wait(idle_count < count ? SECOND : 0, 1, deliver))
         for (; started < count && started - idle_count < 64; started++) { /* a few at a time, to spare the scheduler */
