@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import innolab as lab
-from innolab.analysis.findings import Claim, judge
+from innolab.analysis.findings import Claim, judge, observed
 from innolab.measuring.limits import limit
 
 
@@ -80,6 +80,30 @@ def test_how_far_a_reproduced_claim_matches_its_article(asked, match):
     claim = Claim("claim", "3.6m-socket", **asked)
     assert judge(claim, around(1.25, 0.05)).match == match
     assert judge(claim, around(1.01, 0.05)).match == ""
+
+
+@pytest.mark.parametrize(
+    ("control", "verdict", "why"),
+    [
+        (None, "not_testable", "no control"),
+        (lab.Estimate(1.3, n=1), "not_testable", "no control"),
+        (lab.Estimate(1.1, 0.9, 1.35, 8), "not_testable", "does not show the effect either"),
+        (lab.Estimate(1.3, 1.25, 1.35, 8, doubt="one arm failed"), "not_testable", "does not show the effect either"),
+        (lab.Estimate(1.13, 1.12, 1.14, 8), "not_testable", "falls short of the article's 1.26"),
+        (lab.Estimate(1.25, 1.2, 1.3, 8), "contradicted", "could have found"),
+    ],
+)
+def test_an_article_is_contradicted_only_with_a_control_of_its_size(control, verdict, why):
+    claim = Claim("claim", "tpcc-tpmc", null=1.1, article=1.26, control=control)
+    finding = judge(claim, around(1.02, 0.02))
+    assert finding.verdict == verdict
+    assert why in finding.reason
+    assert judge(claim, around(1.2, 0.02)).verdict == "reproduced"
+
+
+def test_a_yes_or_no_has_no_control_and_so_cannot_contradict_an_article():
+    assert observed("claim", False, "", "500k-scaling").verdict == "not_testable"
+    assert observed("claim", False, "").verdict == "contradicted"
 
 
 @pytest.mark.parametrize(

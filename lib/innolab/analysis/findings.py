@@ -15,6 +15,7 @@ from innolab.results import schema
 _CAUTION = 2  # an interval from fewer than FEWEST repeats must decide at this many times its width
 _USUAL_SPREAD = 0.15  # and a ratio also at this spread, which identical servers can show back to back
 _UNDECIDED = "not yet decided"
+_NO_CONTROL = "But no control in this run shows that the experiment could have found the article's effect."
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Claim:
     article: float | None = None
     mechanism: bool = False
     words: tuple[str, str] | None = None
+    control: Estimate | None = None
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,9 @@ def judge(claim: Claim, estimate: Estimate | None, smoke: bool = False) -> Findi
         if verdict != _verdict(cautious, claim)[0]:
             verdict = "inconclusive"
             reason += f" But so few can agree this well by luck. Run {FEWEST} or more."
+        if verdict == "contradicted" and claim.figure_id:
+            could_have, why = _by_the_control(claim)
+            verdict, reason = verdict if could_have else "not_testable", f"{reason} {why}"
         answer = _answer(cautious, claim, verdict)
     value, low, high = (float(f"{number:.5g}") for number in (estimate.value, estimate.low, estimate.high))
     return Finding(
@@ -90,8 +95,12 @@ def observed(claim: str, holds: bool | None, why: str, figure_id: str = "", smok
     unjudged = judge(Claim(claim, figure_id), None if holds is None else Estimate(1.0), smoke)
     if holds is None or (figure_id and smoke):
         return replace(unjudged, measured=math.nan)
-    verdict, answer = ("reproduced", "yes") if holds else ("contradicted", "no")
-    match, answer = ("mechanism" if holds else "", "") if figure_id else ("", answer)
+    if not figure_id:
+        verdict, match, answer = ("reproduced", "", "yes") if holds else ("contradicted", "", "no")
+    elif holds:
+        verdict, match, answer = "reproduced", "mechanism", ""
+    else:
+        verdict, match, answer, why = "not_testable", "", "", f"It does not hold here. {_NO_CONTROL} {why}".strip()
     return Finding(figure_id, claim, unjudged.article_value, math.nan, math.nan, math.nan, verdict, why, match, answer)
 
 
@@ -109,6 +118,22 @@ def _verdict(estimate: Estimate, claim: Claim) -> tuple[str, str]:
     above = estimate.low > null
     verdict = "reproduced" if above == (claim.expect == "higher") else "contradicted"
     return verdict, f"{subject} lies {'above' if above else 'below'} {null:g}."
+
+
+def _by_the_control(claim: Claim) -> tuple[bool, str]:
+    """Whether the experiment could have found the article's effect, and how the control shows it."""
+    control = claim.control
+    if not control or math.isnan(control.low):
+        return False, _NO_CONTROL
+    gives = f"control, which gives {measured_text(control.value, control.low, control.high, control.unit)},"
+    if control.doubt or _verdict(_cautious(control), claim)[0] != "reproduced":
+        return False, f"But the {gives} does not show the effect either."
+    if claim.article is not None and (
+        (claim.expect == "higher" and control.high < claim.article)
+        or (claim.expect == "lower" and control.low > claim.article)
+    ):
+        return False, f"But even the {gives} falls short of the article's {claim.article:g}."
+    return True, f"The {gives} shows that the experiment could have found the effect."
 
 
 def _cautious(estimate: Estimate) -> Estimate:

@@ -188,19 +188,23 @@ class Study:
         article: float | str | None = None,
         mechanism: bool = False,
         words: tuple[str, str] | None = None,
+        control: Estimate | None = None,
     ) -> pd.DataFrame:
         """Judge a claim and store the finding. It expects the estimate `higher` or `lower` than `null`, or the `same`.
 
         `untestable` gives the reason why this run cannot decide it, and what would. `article` is the article's own
         value of the estimate, or its label in data/articles/effects.csv. `mechanism` says that another experiment
-        than the article's shows its cause.
+        than the article's shows its cause. An article is contradicted only with a `control`: the same estimate from
+        arms of this run that do have the effect, at the article's size.
         For a question of one's own, `words` such as ("faster", "slower") are shown in place of the verdict.
         """
         note = f"{note} {self._shortfalls.get(estimate, '') if estimate and not untestable else ''}".strip()
         label, article = (article, articles.effect(figure_id, article)) if isinstance(article, str) else ("", article)
-        asked = findings.Claim(claim, figure_id, expect, null, margin, untestable, note, article, mechanism, words)
+        asked = findings.Claim(
+            claim, figure_id, expect, null, margin, untestable, note, article, mechanism, words, control
+        )
         finding = findings.judge(asked, estimate, smoke=self.parameters.profile == "smoke")
-        return self._conclude(finding, estimate, (label, article))
+        return self._conclude(finding, [estimate, control] if control else estimate, (label, article))
 
     def observe(self, claim: str, holds: bool | None, why: str = "", figure_id: str = "") -> pd.DataFrame:
         """Store a finding that needs no interval, because the server says yes or no."""
