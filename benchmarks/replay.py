@@ -56,14 +56,14 @@ def client() -> None:
 
 
 def what_if(replayed: Path, *more: str) -> None:
-    """Memory is that of the notebook's kernel with its replaying processes, and without the servers."""
+    """Memory is that of the command, the notebook's kernel and the replaying processes, and without the servers."""
     given = {"log": replayed, "setup_sql": dump, "change_sql": INDEX, "run_dir": folder / f"run-{time.time():.0f}"}
     words = [str(word) for pair in given.items() for word in ("-p", *pair)]
     started, peak = time.monotonic(), 0
     run = psutil.Popen([Path(sys.executable).with_name("innolab"), "run", "what_if", *words, *more])
     while run.poll() is None:
         try:
-            ours = [one for one in run.children(recursive=True) if not re.match("mysqld|mariadbd", one.name())]
+            ours = [one for one in (run, *run.children(recursive=True)) if not re.match("mysqld|mariadbd", one.name())]
             peak = max(peak, sum(one.memory_info().rss for one in ours))
         except psutil.Error:  # one of them has just ended
             continue

@@ -31,7 +31,7 @@ def home(tmp_path):
     return tmp_path / "home"
 
 
-def test_a_report_that_was_sent_away_opens_with_its_verdict_and_has_no_dead_link(tmp_path, home, browser):
+def test_a_report_that_was_sent_away_opens_with_its_answer_and_has_no_dead_link(tmp_path, home, browser):
     done = innolab("run", "socket_vs_tcp", "-p", "mode", "replay", env=os.environ | {"INNOLAB_HOME": str(home)})
     assert done.returncode == 0, done.stderr
     shutil.move(next(home.glob("data/runs/*/*/report.html")), tmp_path)
@@ -40,10 +40,13 @@ def test_a_report_that_was_sent_away_opens_with_its_verdict_and_has_no_dead_link
         page.on("request", lambda request, fetched=fetched: fetched.append(request.url))
         page.goto((tmp_path / "report.html").as_uri())
         answer = page.locator("#answer")
-        assert "reproduced" in answer.inner_text().lower() and "socket" in answer.inner_text()
+        assert "socket gives" in answer.inner_text() and "REPRODUCED" in page.locator("figcaption").first.inner_text()
         assert answer.bounding_box()["y"] + answer.bounding_box()["height"] <= height
         assert page.evaluate("document.documentElement.scrollWidth") <= width
         assert page.evaluate("[...document.images].every(image => image.naturalWidth && image.alt)")
+        (picture := page.locator("figure img").first).click()
+        assert picture.evaluate("image => image.width == image.naturalWidth")
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
         assert fetched == [page.url] and page.locator("a[href]").count() >= 4
         for link in page.locator("a[href]:not([href^='https://'])").all():
             link.click()

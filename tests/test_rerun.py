@@ -219,6 +219,16 @@ def test_the_first_study_runs_as_written_from_the_command_line_and_replays(tmp_p
     assert '<p id="answer">It ran with &lt;[3]&gt;.</p>' in (tmp_path / "run/report.html").read_text()
 
 
+def test_a_run_in_jupyterlab_gets_its_report_with_no_answer_from_earlier_data(kernel):
+    figure = 'run.trials.plot("seen", "qps"); study.figure("speed", run.trials, "A <b>note</b>.")'
+    answer = 'study.answer(f"It saw <{run.trials.seen.item()}>.", "speed")'
+    assert "Report: data/runs" in kernel.run(PARAMETERS, OPEN, BRIEF, PROBE, MEASURE, figure, answer, "study.finish()")
+    page = (kernel.folders()[0] / "report.html").read_text()
+    assert '<p id="answer">It saw &lt;1&gt;.</p>' in page and "A &lt;b&gt;note" in page and "image/png" in page
+    kernel.run("step = 2", MEASURE, "study.finish()")
+    assert "It saw" not in (kernel.folders()[-1] / "report.html").read_text()
+
+
 def test_a_finished_tuning_session_comes_back_after_a_restart(kernel):
     notebook = nbformat.read(ROOT / "notebooks/tuning_session.ipynb", as_version=4)
     cells = [cell.source for cell in notebook.cells if cell.cell_type == "code"]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from innolab.errors import Stopped
 
 METADATA = "innolab"  # the key, in an output's metadata, of the figure's name
+CAPTION = "innolab_caption"  # that of its caption
 ANSWER = "innolab_answer"  # and that of the figure which goes with the sentence in the output
 
 

@@ -1,5 +1,8 @@
 """A finished figure: captioned, saved and shown, and captioned again when a verdict on it comes in."""
 
+import base64
+import html
+import io
 import textwrap
 import uuid
 from collections.abc import Sequence
@@ -28,6 +31,14 @@ class Size(NamedTuple):
     high: float
 
 
+class Shown(NamedTuple):
+    """A figure on a page, where its caption is text."""
+
+    png: str  # in base64
+    alt: str
+    caption: Sequence[str]
+
+
 class Picture:
     def __init__(self, name: str = "", remarks: Sequence[str] = (), data: pd.DataFrame | None = None) -> None:
         """Takes over the current figure. With `data`, it is also saved as SVG, beside its numbers."""
@@ -35,6 +46,7 @@ class Picture:
         self._caption = self._figure.text(0.01, -0.01, "", va="top", fontsize=8, color=GREY, in_layout=True)
         self._display_id = ""
         self._scales: list[Axes] = []
+        self.shown: Shown | None = None  # in a notebook
         labels.tidy(self._figure)
         plt.close(self._figure)
 
@@ -47,7 +59,8 @@ class Picture:
             _draw_scale(ax, size)
         self._caption.set_y(-0.01 - step * len(sizes))
         width = int(self._figure.get_figwidth() * 16)
-        self._caption.set_text("\n".join(textwrap.fill(line, width) for line in (*verdicts, *self._remarks)))
+        caption = [line for line in (*verdicts, *self._remarks) if line]
+        self._caption.set(text="\n".join(textwrap.fill(line, width) for line in caption), visible=True)
         if folder:
             folder.mkdir(parents=True, exist_ok=True)
             for kind in ("png",) if self._data is None else ("png", "svg"):
@@ -56,11 +69,22 @@ class Picture:
             if self._data is not None:
                 store.write_table(folder, self.name, self._data)
         if kernel.shell():
-            from IPython.display import display
+            self._caption.set_visible(False)
+            self._figure.savefig(png := io.BytesIO(), format="png", dpi="figure", bbox_inches="tight")
+            self.shown = Shown(base64.b64encode(png.getvalue()).decode(), self._in_words(verdicts), caption)
+            self._show(self.shown)
 
-            metadata = {"image/png": {"alt": self._in_words(verdicts)}, kernel.METADATA: self.name}
-            update, self._display_id = bool(self._display_id), self._display_id or uuid.uuid4().hex
-            display(self._figure, metadata=metadata, display_id=self._display_id, update=update)
+    def _show(self, shown: Shown) -> None:
+        from IPython.display import display
+
+        update, self._display_id = bool(self._display_id), self._display_id or uuid.uuid4().hex
+        metadata = {"image/png": {"alt": shown.alt}, kernel.METADATA: self.name, kernel.CAPTION: shown.caption}
+        display({"image/png": shown.png}, raw=True, metadata=metadata, display_id=self._display_id, update=update)
+        if self.name:
+            text = {
+                "text/html": f'<small class="mathjax_ignore">{"<br>".join(map(html.escape, shown.caption))}</small>'
+            }
+            display(text, raw=True, metadata={kernel.CAPTION: []}, display_id=f"{self._display_id}+", update=update)
 
     def _in_words(self, verdicts: Sequence[str]) -> str:
         sentences = [self._figure.get_suptitle()]

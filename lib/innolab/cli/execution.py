@@ -21,7 +21,6 @@ from papermill.clientwrap import PapermillNotebookClient
 from papermill.engines import Engine, papermill_engines
 
 from innolab import paths, progress
-from innolab.cli import report
 from innolab.errors import LabError
 from innolab.study.surroundings import OUTPUT
 
@@ -52,6 +51,8 @@ def execute(notebook: nbformat.NotebookNode, values: Mapping[str, Any], output: 
             ) from None
         finally:
             _show({"status": ""})
+    from innolab.cli import report  # only now, since its libraries would hold 70 MB for the whole run
+
     report.write(executed, Path(heard["folder"]))
     return Path(heard["folder"])
 
@@ -119,6 +120,8 @@ def _explained(error: papermill.PapermillExecutionError, notebook: nbformat.Note
     count, number = frames[-1]
     cells = [cell.source for cell in notebook.cells if str(cell.get("execution_count")) == count]
     line = f"\n    {cells[0].splitlines()[int(number) - 1].strip()}" if cells and number else ""
+    from innolab.cli import report
+
     kept = report.keep(notebook, folder)
     return LabError(
         f"The notebook failed in cell [{count}]{f', line {number},' if number else ''} with {error.ename}: "

@@ -203,7 +203,7 @@ def _parameters(words: list[str], file: Path | None) -> dict[str, Any]:
 
 
 def _print_findings(folder: Path, figure_id: str | None = None) -> None:
-    from innolab.cli import findings
+    from innolab.report import findings
 
     for row in (row for row in findings.stored(folder) if figure_id in (None, row["figure_id"])):
         verdict = row["answer"] or row["verdict"] + (f" in {row['match']}" if row["match"] else "")

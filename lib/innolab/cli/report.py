@@ -6,7 +6,7 @@ from pathlib import Path
 import nbformat
 
 from innolab import progress
-from innolab.cli.page import page
+from innolab.cli import page
 from innolab.results import folder as store
 from innolab.store.request import anonymous
 from innolab.study import cells
@@ -21,13 +21,15 @@ def keep(notebook: nbformat.NotebookNode, folder: Path) -> Path:
             cell.source = "\n".join(["# Parameters", *lines])
         if "outputs" in cell:
             cell.outputs = [output for output in cell.outputs if progress.EVENT not in output.get("data", {})]
-    return _write(folder / "executed.ipynb", nbformat.writes(notebook))
+    folder.mkdir(parents=True, exist_ok=True)
+    store.write_text(path := folder / "executed.ipynb", nbformat.writes(notebook))
+    return path
 
 
 def write(notebook: nbformat.NotebookNode, folder: Path) -> None:
     """Until this is done, a finished run counts as one to resume."""
     keep(notebook, folder)
-    _write(folder / "report.html", page(notebook, folder))
+    page.write(notebook, folder)
     if (folder / "manifest.json").exists() and (manifest := store.read_manifest(folder)).pop("report_due", False):
         store.write_manifest(folder, manifest)
 
@@ -37,9 +39,3 @@ def _anonymous(value: str) -> str:
         return repr(anonymous(ast.literal_eval(value)))
     except ValueError:  # papermill writes infinity as a call
         return value
-
-
-def _write(path: Path, text: str) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    store.write_text(path, text)
-    return path

@@ -102,7 +102,8 @@ class Experiment:
         if made.refusal:
             raise LabError(f"The plan for {self.name} does not fit: {made.refusal}")
         title = self.name if announce else f"{self.name}, adding repeats"
-        with progress.Countdown(title, sum(len(g.trials) for g in groups), sum(g.seconds() for g in groups)) as clock:
+        planned_s, loading_s = sum(g.seconds() for g in groups), made.summary["loading_s"]
+        with progress.Countdown(title, sum(len(g.trials) for g in groups), planned_s + loading_s) as clock:
             salt = self.journal.manifest["started"]
             with closing(self.hosts.run(list(filter(None, blocks)), salt, clock.show)) as stream:
                 for finished in stream:
@@ -112,7 +113,8 @@ class Experiment:
                     host = self.journal.add_host(finished.host_key, finished.host_facts)
                     self.journal.add(self.name, host, finished.results, finished.disturbed)
                     _remark_on(finished)
-                    clock.advance(len(finished.results), finished.group.seconds())
+                    clock.advance(len(finished.results), finished.group.seconds() + loading_s)
+                    loading_s = 0
 
     def _done(self) -> set[tuple[int, int]]:
         if self.name in self._outdated:

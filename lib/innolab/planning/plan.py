@@ -11,7 +11,7 @@ from innolab.planning import methods, support
 from innolab.planning.design import Design
 from innolab.planning.setup import Trial
 from innolab.programs import binaries
-from innolab.servers import engines, room, sandbox
+from innolab.servers import engines, room, sandbox, snapshots
 
 _MB = 2**20
 
@@ -104,17 +104,18 @@ def make(name: str, trials: Sequence[Trial], design: Design) -> Plan:
     groups = [group for block in blocks for group in block]
     setups = [trial.setup for trial in kept]
     servers = [setup.server for setup in setups]
-    snapshots = {
-        (server.engine, server.data.fingerprint): server.data.size_bytes for server in servers if not server.existing
-    }
+    sandboxes = [server for server in servers if not server.existing]
+    sizes = {(server.engine, server.data.fingerprint): server.data.size_bytes for server in sandboxes}
+    loading_s = snapshots.loading_s((engines.resolve(one.engine), one.data, one.settings) for one in sandboxes)
     summary = {
         "arms": len(kept),
         "repeats": design.repeats,
         "slice_s": slice_s,
         "side_by_side": side_by_side,
-        "seconds": round(sum(group.seconds() for group in groups)),
+        "seconds": round(loading_s + sum(group.seconds() for group in groups)),
+        "loading_s": round(loading_s),
         "memory_bytes": max((group.memory_bytes() for group in groups), default=0),
-        "disk_bytes": max((group.disk_bytes() for group in groups), default=0) + sum(snapshots.values()),
+        "disk_bytes": max((group.disk_bytes() for group in groups), default=0) + sum(sizes.values()),
         "workloads": sorted(
             {f"{'+'.join(s.name for s in one.scripts) or 'a log'} on {one.server.data.name}" for one in setups}
         ),

@@ -4,7 +4,7 @@ import json
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import astuple, replace
 from pathlib import Path
@@ -20,6 +20,7 @@ from innolab.workloads import sqltext
 from innolab.workloads.datasets import Change, Dataset, fingerprint
 
 _INVENTORY, _CHANGES = "inventory.json", "changes.json"
+_STARTS_S, _BYTES_A_SECOND = 4, 10e6  # of loading a data set
 _FOR_LOADING = {
     "innodb_buffer_pool_size": "512M",
     "innodb_redo_log_capacity": "256M",
@@ -47,13 +48,24 @@ def restored(engine: Engine, data: Dataset | None, settings: Mapping[str, Any], 
 
 
 def snapshot(engine: Engine, data: Dataset | None, settings: Mapping[str, Any]) -> Path:
-    fixed = {name: settings[name] for name in sorted(settings) if name in dialect.AT_INITIALIZE}
-    empty = f"{engine.name}/empty-{fingerprint(fixed)}"
+    target, fixed = _place(engine, data, settings)
     if data is None:
-        return _cached(empty, lambda target: _initialize(engine, fixed, target))
-    fixed |= data.loaded_with(settings) if data.loaded_with else {}
-    name = f"{engine.name}/{data.name}-{fingerprint(fixed, data.fingerprint)}"
-    return _cached(name, lambda target: _build(engine, data, fixed, target))
+        return _cached(target, lambda folder: _initialize(engine, fixed, folder))
+    return _cached(target, lambda folder: _build(engine, data, fixed, folder))
+
+
+def loading_s(wanted: Iterable[tuple[Engine, Dataset, Mapping[str, Any]]]) -> float:
+    """A rough time for those snapshots that are not in the cache yet."""
+    sizes = {_place(engine, data, settings)[0]: data.size_bytes for engine, data, settings in wanted}
+    return sum(_STARTS_S + size / _BYTES_A_SECOND for at, size in sizes.items() if not (at / _INVENTORY).exists())
+
+
+def _place(engine: Engine, data: Dataset | None, settings: Mapping[str, Any]) -> tuple[Path, dict[str, Any]]:
+    """Its folder in the cache, and the settings that are fixed when it is made."""
+    fixed = {name: settings[name] for name in sorted(settings) if name in dialect.AT_INITIALIZE}
+    fixed |= data.loaded_with(settings) if data and data.loaded_with else {}
+    name = f"{data.name}-{fingerprint(fixed, data.fingerprint)}" if data else f"empty-{fingerprint(fixed)}"
+    return paths.cache() / "datasets" / engine.name / name, fixed
 
 
 def changes(engine: Engine, data: Dataset, settings: Mapping[str, Any]) -> list[Change]:
@@ -100,14 +112,15 @@ def tables(session: Connection) -> list[str]:
     return [f"`{name.replace('`', '``')}`" for name, kind in rows if kind == "BASE TABLE"]
 
 
-def _cached(name: str, build: Callable[[Path], None]) -> Path:
-    target = paths.cache() / "datasets" / name
+def _cached(target: Path, build: Callable[[Path], None]) -> Path:
     with locks.building(target):
         with suppress(OSError, ValueError):
             if json.loads((target / _INVENTORY).read_text()) == _inventory(target):
                 return target
         if target.exists():
-            progress.note(f"The cached data set {name} is incomplete, so it is built again.")
+            progress.note(
+                f"The cached data set {target.parent.name}/{target.name} is incomplete, so it is built again."
+            )
             shutil.rmtree(target)
         target.mkdir(mode=0o700)  # it may hold a user's data
         try:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -10,13 +11,19 @@ from innolab import kernel
 from innolab.analysis import findings
 from innolab.analysis.findings import Finding
 from innolab.analysis.pictures import Picture, Size
+from innolab.report import page
 from innolab.results import folder as store
 from innolab.results.sources import Source
 
 
+class Answer(NamedTuple):
+    text: str = ""
+    figure: str = ""
+
+
 @dataclass(frozen=True)
 class _Entry:
-    made: Finding | Picture
+    made: Finding | Picture | Answer
     sources: frozenset[Source]
     cell: kernel.Execution | None
     stated: tuple[str, float | None] = ("", None)  # the article's label and value for a finding's estimate
@@ -35,11 +42,18 @@ class Conclusions:
         return {key[0]: entry.made for key, entry in self._entries.items() if isinstance(entry.made, Picture)}
 
     def add(
-        self, made: Finding | Picture, sources: frozenset[Source], stated: tuple[str, float | None] = ("", None)
+        self,
+        made: Finding | Picture | Answer,
+        sources: frozenset[Source],
+        stated: tuple[str, float | None] = ("", None),
     ) -> None:
         now = kernel.execution()
         self._drop(lambda old: bool(now and old.cell and old.cell.cell_id == now.cell_id and old.cell != now))
-        key = (made.figure_id, made.claim) if isinstance(made, Finding) else (made.name,)
+        key: tuple[str, ...] = ()  # of the answer
+        if isinstance(made, Finding):
+            key = made.figure_id, made.claim
+        elif isinstance(made, Picture):
+            key = (made.name,)
         self._entries.pop(key, None)
         self._entries[key] = _Entry(made, sources, now, stated)
 
@@ -57,6 +71,12 @@ class Conclusions:
         verdicts = [findings.in_a_sentence(row, value) for row, _, value in own]
         sizes = [Size(label, value, row.measured, row.ci_low, row.ci_high) for row, label, value in own if value]
         picture.publish(folder and folder / "figures", verdicts, sizes)
+
+    def report(self, folder: Path, title: str) -> Path:
+        """For a run in JupyterLab, whose kernel does not have the notebook's text."""
+        answer = next((entry.made for entry in self._entries.values() if isinstance(entry.made, Answer)), Answer())
+        shown = {name: picture.shown for name, picture in self.pictures.items() if picture.shown}
+        return page.write(folder, title, answer, shown)
 
     def compared_with(self, folder: Path) -> tuple[bool, bool]:
         """Whether these findings hold one that the folder does not, and whether it holds one that these do not."""

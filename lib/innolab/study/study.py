@@ -23,7 +23,7 @@ from innolab.store import folders
 from innolab.study import parameters as params
 from innolab.study import staleness, surroundings
 from innolab.study.basis import Basis
-from innolab.study.conclusions import Conclusions
+from innolab.study.conclusions import Answer, Conclusions
 from innolab.study.replayed import Replayed
 
 if TYPE_CHECKING:
@@ -56,6 +56,7 @@ class Study:
         if values["figure"]:
             articles.figure(values["figure"])
         self._conclusions, self._shortfalls, self._apart = Conclusions(), dict[Estimate, str](), around.output
+        self._by_hand = around.by_hand
         self._measured: Measured | None = None
         self._replayed: Replayed | None = None
         self._stored = paths.locate(values["run_dir"]) if values["run_dir"] else paths.reference(name)
@@ -234,9 +235,10 @@ class Study:
     def answer(self, text: str, figure: str = "") -> None:
         """Show the sentence with which the report opens, and name the figure that goes below it."""
         self._watch.check()
-        self._basis.of(text)
+        basis = self._basis.of(text)
         if figure and figure not in self._conclusions.pictures:
             raise LabError(f"There is no figure {figure!r} yet. Store it with study.figure first.")
+        self._conclusions.add(Answer(text, figure), basis)
         kernel.show(text, {kernel.ANSWER: figure})
         progress.send(note=text)
 
@@ -256,6 +258,9 @@ class Study:
         self._watch.check()
         if self._measured:
             self._measured.finish()
+            if self._by_hand:
+                report = self._conclusions.report(self._measured.folder, self._measured.manifest["study"])
+                progress.note(f"Report: {paths.portable(report)}")
         return findings.for_display(self._conclusions.rows)
 
     @property

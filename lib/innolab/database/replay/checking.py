@@ -11,6 +11,7 @@ import numpy as np
 from innolab import progress
 from innolab.database import contents, gate
 from innolab.database.replay import player
+from innolab.database.replay.scratch import ScratchFile
 from innolab.database.replay.tape import Tape
 from innolab.servers.connection import Connection, SqlError
 from innolab.servers.sandbox import Sandbox
@@ -27,11 +28,14 @@ _SETTINGS = (
 
 @dataclass(frozen=True)
 class Pass:
-    outcomes: np.ndarray
+    file: ScratchFile
     messages: dict[tuple[str, int], dict[int, str]]  # by error or warning and statement, then by code
     plans: dict[int, gate.Plan]  # by statement
     tables: contents.Digests
     rows_examined: np.ndarray | None  # by step
+
+    def outcomes(self) -> np.ndarray:
+        return self.file.mapped(player.OUTCOME)
 
 
 def run(tape: Tape, server: Sandbox, doing: str, like: Pass | None = None) -> Pass:
@@ -49,11 +53,10 @@ def run(tape: Tape, server: Sandbox, doing: str, like: Pass | None = None) -> Pa
             while playing.position < len(tape):
                 playing.play(seconds=2)
                 show(f"{doing}: {playing.position:,} of {len(tape):,} statements")
-            outcomes = playing.outcomes()
         show(f"{doing}: reading the tables")
         tables = contents.digests(session, like.tables if like else None)
     examined = None if like else _rows_examined(server, len(tape))
-    return Pass(outcomes, _messages(tape, playing.messages), plans, tables, examined)
+    return Pass(playing.file, _messages(tape, playing.messages), plans, tables, examined)
 
 
 def _sql(text: str) -> str:
@@ -72,7 +75,7 @@ def _messages(tape: Tape, raw: Sequence[tuple[str, int, int, str]]) -> dict[tupl
 def _plans(tape: Tape, server: Sandbox) -> dict[int, gate.Plan]:
     """The usual plan of each of the costliest statements, on the data as the dump has it."""
     numbers = np.array(tape.steps()["statement"])
-    cost = np.bincount(numbers, np.nan_to_num(tape.said["seconds"], nan=1), len(tape.statements))
+    cost = np.bincount(numbers, np.nan_to_num(tape.said()["seconds"], nan=1), len(tape.statements))
     explained = [one.number for one in tape.statements if _HAS_PLAN.match(one.text) and cost[one.number]]
     plans = {}
     with Connection(server.address("socket"), timeout=3600) as session:

@@ -33,7 +33,7 @@ class _Sums:
 def beside_the_log(tape: Tape, first: Pass) -> pd.DataFrame:
     """fidelity.csv."""
     assert first.rows_examined is not None
-    total, said, did = _Sums(tape), tape.said, first.outcomes
+    total, said, did = _Sums(tape), tape.said(), first.outcomes()
     unknown = np.isnan(said["error"]) & tape.exact & np.isin(did["error"], _OF_THE_DATA)
     unknown |= np.isnan(said["error"]) & (said["rows_changed"] == 0) & np.isin(did["error"], _OF_THE_DATA)
     failed = (did["error"] != 0) & (did["error"] != said["error"]) & ~unknown
@@ -73,13 +73,13 @@ def _message(one: Pass, kind: str, number: int, total: _Sums, among: np.ndarray)
     known = one.messages.get((kind, number), {})
     if kind == "warning":
         return "; ".join(known.values()) or "a warning"
-    code = int(np.bincount(one.outcomes["error"][among & (total.numbers == number)]).argmax())
+    code = int(np.bincount(one.outcomes()["error"][among & (total.numbers == number)]).argmax())
     return known.get(code, f"error {code}: the server closed the connection")
 
 
 def beside_each_other(tape: Tape, before: Pass, after: Pass, again: Pass) -> pd.DataFrame:
     """rehearsal.csv. `again` is the control: the first server once more, which shows what varies anyway."""
-    total, was, now, control = _Sums(tape), before.outcomes, after.outcomes, again.outcomes
+    total, was, now, control = _Sums(tape), before.outcomes(), after.outcomes(), again.outcomes()
 
     def differs(other: np.ndarray, *fields: str) -> np.ndarray:
         both_ran = (was["error"] == 0) & (other["error"] == 0)

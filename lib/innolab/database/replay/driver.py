@@ -1,12 +1,14 @@
 """A log as a load for Study.measure, with its connections running at once."""
 
 import re
+import shutil
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from innolab.database.replay.checking import Pass
 from innolab.database.replay.player import Player
 from innolab.database.replay.scratch import ScratchFile
 from innolab.database.replay.tape import Tape
@@ -24,7 +26,7 @@ class Load:
 
     contents: str  # a digest of the log
     tape: Tape = field(repr=False)  # with the ids that its INSERTs got in order, so that a race cannot swap them
-    in_order: np.ndarray = field(repr=False)  # the outcomes that it had then
+    in_order: Pass = field(repr=False)  # with the outcomes that it had then
     threads: int = field(repr=False)  # the most connections that the log had open at once
     connections: int = field(repr=False)
 
@@ -35,11 +37,12 @@ class Load:
 
 
 def with_ids(tape: Tape, in_order: np.ndarray) -> Tape:
-    steps, new = np.array(tape.steps()), replace(tape, steps_file=ScratchFile())
+    new = replace(tape, steps_file=ScratchFile())
+    shutil.copyfile(tape.steps_file.path, new.steps_file.path)
+    steps = new.steps()
     plain = [bool(one.inserts_into) and not _OTHER_ID.search(one.text) for one in tape.statements]
     inserted = np.array(plain)[steps["statement"]] & (in_order["insert_id"] > 0)
     steps["insert_id"][inserted] = in_order["insert_id"][inserted]
-    steps.tofile(new.steps_file.path)
     return new
 
 
@@ -84,7 +87,7 @@ class _Driver:
 
     def _slice(self, steps: np.ndarray, now: np.ndarray, seconds: float) -> Slice:
         """A statement has failed if it met a new error, or missed the rows that it found when the log ran in order."""
-        was, names = self._load.in_order[steps], [one.name for one in self._load.tape.statements]
+        was, names = self._load.in_order.outcomes()[steps], [one.name for one in self._load.tape.statements]
         numbers = self._load.tape.steps()["statement"][steps]
         errors = (now["error"] != 0) & (now["error"] != was["error"])
         failed = errors | ((was["rows"] + was["matched"] > 0) & (now["rows"] + now["matched"] == 0))

@@ -45,9 +45,9 @@ class Player:
         with Connection(address, timeout=3600) as session:
             tape.counters.set(session)
             spoken = min(collation(session), tape.collation or _MYSQL_8_DEFAULT)
-        self._file = ScratchFile()
-        os.truncate(self._file.path, len(tape) * OUTCOME.itemsize)
-        files = [file.path for file in (tape.steps_file, tape.text_file, self._file)]
+        self.file = ScratchFile()
+        os.truncate(self.file.path, len(tape) * OUTCOME.itemsize)
+        files = [file.path for file in (tape.steps_file, tape.text_file, self.file)]
         words = [address.socket, address.user, address.database, spoken, *files]
         command = [str(word) for word in (binary("replay"), *words, mode, number)]
         self._process = processes.spawn(command, placement, stdin=PIPE, stdout=PIPE, stderr=STDOUT)
@@ -61,7 +61,7 @@ class Player:
             raise
 
     def outcomes(self) -> np.ndarray:
-        return np.memmap(self._file.path, OUTCOME, "r")
+        return self.file.mapped(OUTCOME)
 
     def tell(self, *numbers: int) -> None:
         assert self._process.stdin
@@ -86,7 +86,7 @@ class InOrder:
 
     def __init__(self, player: Player, tape: Tape, server: Sandbox) -> None:
         self._player, self._server, self._end = player, server, len(tape)
-        self.position, self.outcomes = 0, player.outcomes
+        self.position, self.file = 0, player.file
         self.messages: list[tuple[str, int, int, str]] = []  # error or warning, step, code, and the raw text
 
     def play(self, until: int | None = None, seconds: float = 86400) -> None:

@@ -73,7 +73,7 @@ class Replay:
         if not judged:
             return pd.DataFrame(columns=["repeat", "script", "side", "executions", "mean_ms"])
         logged, started = self._tapes["before"], time.monotonic()
-        least = turns.least_stretch(logged, self._first.outcomes, self._after_and_again[0].outcomes)
+        least = turns.least_stretch(logged, self._first.outcomes(), self._after_and_again[0].outcomes())
         stretch, times = turns.Stretch(least, max(60 * minutes / repeats, 1)), []
         for repeat in range(1, repeats + 1):
             times.append(self._repeat(f"Timing, repeat {repeat} of {repeats}", stretch, Random(f"{seed}/{repeat}")))
@@ -91,10 +91,10 @@ class Replay:
     def load(self, side: str) -> driver.Load:
         """The log for Study.measure."""
         if side not in self._loads:
-            played, outcomes = self._tapes[side], self._first.outcomes
+            played, first = self._tapes[side], self._first
             contents = self.contents if side == "after" else description.digest(self._log.digests)
-            with_ids = driver.with_ids(played, outcomes)
-            self._loads[side] = driver.Load(contents, with_ids, outcomes, played.most_connections(), self._connections)
+            with_ids = driver.with_ids(played, first.outcomes())
+            self._loads[side] = driver.Load(contents, with_ids, first, played.most_connections(), self._connections)
         return self._loads[side]
 
     def logged_load(self) -> pd.DataFrame:

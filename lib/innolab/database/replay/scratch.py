@@ -5,6 +5,8 @@ import tempfile
 import weakref
 from pathlib import Path
 
+import numpy as np
+
 from innolab import paths
 
 
@@ -16,3 +18,7 @@ class ScratchFile:
         file = tempfile.TemporaryFile(dir=paths.cache())  # noqa: SIM115
         weakref.finalize(self, file.close)
         self.path = Path(f"/proc/{os.getpid()}/fd/{file.fileno()}")
+
+    def mapped(self, dtype: np.dtype) -> np.ndarray:
+        """It takes memory only while the array lasts, so keep the file and not the array."""
+        return np.memmap(self.path, dtype, "r+")

@@ -44,19 +44,23 @@ _USE = re.compile(r"use\b", re.IGNORECASE)
 class Tape:
     steps_file: ScratchFile
     text_file: ScratchFile
+    said_file: ScratchFile
     database: str  # its name in the log
     statements: list[Statement]
-    said: np.ndarray  # by the log, for each step
     counters: Counters
     exact: bool  # the log holds the moment of the dump
     notes: list[Change]
     collation: int = 0  # of each connection until it sets its own; 0 is the server's default for utf8mb4
 
     def steps(self) -> np.ndarray:
-        return np.memmap(self.steps_file.path, STEP, "r+")
+        return self.steps_file.mapped(STEP)
+
+    def said(self) -> np.ndarray:
+        """By the log, for each step."""
+        return self.said_file.mapped(_SAID)
 
     def __len__(self) -> int:
-        return len(self.said)
+        return self.steps_file.path.stat().st_size // STEP.itemsize
 
     def texts(self, steps: Iterable[int]) -> list[str]:
         places = self.steps()
@@ -88,7 +92,7 @@ def localised(sql: str, database: str) -> str:
 
 def record(log: Log, database: str, completed: int | None) -> Tape:
     """`database` is the dump's name for itself, if it has one, and `completed` the time at its foot."""
-    steps_file, text_file = ScratchFile(), ScratchFile()
+    steps_file, text_file, said_file = ScratchFile(), ScratchFile(), ScratchFile()
     with progress.task(f"Reading {log.name}") as show:
         survey = meeting.survey(log.events())
         database = database or "".join(survey.databases[:1])
@@ -104,11 +108,12 @@ def record(log: Log, database: str, completed: int | None) -> Tape:
         raise LabError(_why_empty(log, database, survey, dump))
     steps, said, statements = writer.finish()
     steps.tofile(steps_file.path)
+    said.tofile(said_file.path)
     notes = [
         Change(log.name, f"{count:,} of its statements", "left out", why) for why, count in writer.left_out.items()
     ]
     notes.append(_where_it_begins(log, survey, dump, len(steps)))
-    return Tape(steps_file, text_file, database, statements, said, writer.counters, bool(dump), notes)
+    return Tape(steps_file, text_file, said_file, database, statements, writer.counters, bool(dump), notes)
 
 
 def _why_empty(log: Log, database: str, survey: meeting.Survey, dump: meeting.Dump | None) -> str:

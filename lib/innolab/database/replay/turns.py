@@ -58,7 +58,7 @@ def time_both(
             if time.monotonic() > shown + 5:
                 show(position)
                 shown = time.monotonic()
-        outcomes = {side: playing.outcomes()[:position] for side, playing in players.items()}
+        outcomes = {side: playing.file.mapped(player.OUTCOME)[:position] for side, playing in players.items()}
     paired = np.logical_and.reduce([(one["state"] == player.RAN) & (one["error"] == 0) for one in outcomes.values()])
     return {side: np.where(paired, one["ms"], np.float32("nan")) for side, one in outcomes.items()}
 

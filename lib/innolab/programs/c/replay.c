@@ -24,6 +24,11 @@ static void *mapped(int fd, size_t size, int protection) {
     return memory;
 }
 
+void release_pages(void) {
+    madvise((void *)replay.steps, replay.count * sizeof(struct step), MADV_DONTNEED);
+    madvise(replay.outcomes, replay.count * sizeof(struct outcome), MADV_DONTNEED);
+}
+
 int main(int count, char **words) {
     setvbuf(stdout, NULL, _IOLBF, 1 << 16);
     prctl(PR_SET_TIMERSLACK, 1ul);

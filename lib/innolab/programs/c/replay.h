@@ -61,5 +61,8 @@ enum progress { SILENT, UNDER_WAY, FINISHED } session_receive(struct session *se
 /* With `wait`, until the server has rolled back what was open and released its locks. */
 void session_close(struct session *session, bool wait);
 
+/* Those of the steps and outcomes. The files keep what they held. */
+void release_pages(void);
+
 void play_in_order(int server_pid);
 void play_at_once(uint32_t most_open, bool paced);

@@ -122,10 +122,12 @@ void play_at_once(uint32_t most_open, bool paced) {
     for (uint32_t step = 0; step < replay.count; step++)
         if (replay.steps[step].flags & OPENS) openers[opener_count++] = step;
     qsort(openers, opener_count, sizeof *openers, by_due);
+    release_pages();
     puts("ready");
     while (scanf("%" SCNd64 " %" SCNd64 " %" SCNd64, &slice.length, &slice.from, &slice.to) == 3) {
         int64_t elapsed = play_slice();
         slice.clock += elapsed;
+        release_pages();
         printf("done %" PRId64 "\n", elapsed);
     }
 }

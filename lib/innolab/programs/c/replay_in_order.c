@@ -10,6 +10,8 @@
 
 #include "replay.h"
 
+enum { HELD_STEPS = 100000 };
+
 static uint32_t position, parked_count;
 static struct session **parked;
 static clockid_t server_clock;
@@ -87,11 +89,16 @@ void play_in_order(int server_pid) {
     if (clock_getcpuclockid(server_pid, &server_clock)) die("the server is gone");
     parked = allocate(replay.count, sizeof *parked);
     puts("ready");
+    uint32_t release_at = HELD_STEPS;
     for (int64_t until, length; scanf("%" SCNd64 " %" SCNd64, &until, &length) == 2;) {
         for (int64_t deadline = now() + length; position < until && now() < deadline; position++) play_step();
         while (position == replay.count && parked_count) {
             released = true;
             retry_parked(NULL);
+        }
+        if (position >= release_at) {
+            release_pages();
+            release_at = position + HELD_STEPS;
         }
         printf("done %" PRIu32 "\n", position);
     }
