@@ -21,7 +21,7 @@ interval. The value of a claim that is not testable is what this machine measure
 """
 # study, how its claim begins, and the README's sentence
 HEADLINES = [
-    ("socket_vs_tcp", "A socket gives", "A Unix socket gives **{}** times the QPS of TCP."),
+    ("socket_vs_tcp", "A socket gives", "With the CPUs full, a Unix socket gives **{}** times the QPS of TCP."),
     (
         "trx_list_contention",
         "At 4096",
