@@ -1,9 +1,9 @@
 """A user's data, workload and option file, as they are and as they would be after a change."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
@@ -16,33 +16,22 @@ from innolab.database import (
     effect,
     fidelity,
     rehearsal,
-    restoring,
     script_fidelity,
+    sides,
     timezones,
 )
 from innolab.database.dumps import database_of, sql_data
 from innolab.database.rehearsal import Rehearsal
 from innolab.database.replay.replay import Replay
 from innolab.errors import LabError
-from innolab.host import machine
-from innolab.options import optionfile, sanitise
-from innolab.options.baseline import Baseline
+from innolab.options import optionfile
 from innolab.results.run import Run
 from innolab.servers import engines, snapshots
 from innolab.servers.sandbox import Sandbox
 from innolab.store import description
 from innolab.workloads import catalog
-from innolab.workloads.datasets import Dataset, fingerprint
+from innolab.workloads.datasets import Dataset
 from innolab.workloads.script import Script
-
-
-@dataclass(frozen=True)
-class _Side:
-    label: str
-    engine: str
-    data: Dataset
-    settings: Mapping[str, Any]
-    report: pd.DataFrame
 
 
 @dataclass(eq=False)
@@ -75,10 +64,11 @@ class OwnDatabase:
         self._change = sql_data(*changes, database=name) if changes else None
         if self._change:
             effect.check_statements(self._change)
+        self._difference = sides.Difference(self._change, self.change_settings, bool(self.rewrite))
         self._scripts = catalog.scripts(self.workload, {}) if self.workload else ()
         if self.log:
-            completed = dumps.completed_at(self._data)
-            self._replay = Replay(self.log, self.rewrite, name, completed, self._start, self._has_change)
+            completed, has_change = dumps.completed_at(self._data), bool(len(self.engines) > 1 or self._difference)
+            self._replay = Replay(self.log, self.rewrite, name, completed, self._start, has_change)
         self._my_cnf = paths.locate(self.my_cnf) if self.my_cnf and "\n" not in self.my_cnf else self.my_cnf
         groups = engines.resolve(next(iter(self.engines.values()))).groups
         options = optionfile.read(self._my_cnf, groups) if self.my_cnf else []
@@ -131,7 +121,7 @@ class OwnDatabase:
         with locks.machine():  # a change that fails even on an idle server is reported as that
             snapshots.snapshot(engines.resolve(after.engine), after.data, after.settings)
         connections = self._replay.load("before").connections if self._replay else 0
-        with locks.machine(), _started(replace(after, data=after.data.base), connections=connections) as server:
+        with locks.machine(), replace(after, data=after.data.base).started(connections=connections) as server:
             load = building.of_log(self._replay, server) if self._replay else building.of_scripts(self._scripts, server)
             return building.under_load(server, self._change, load)
 
@@ -180,19 +170,15 @@ class OwnDatabase:
             raise LabError("This needs a log, and the load is made of scripts.")
         return self._replay
 
-    @property
-    def _has_change(self) -> bool:
-        return bool(len(self.engines) > 1 or self._change or self.change_settings or self.rewrite)
-
     @cached_property
     def _rehearsal(self) -> tuple[pd.DataFrame, pd.DataFrame]:
         before, after = self._sides["before"], self._sides.get("after")
-        with progress.task("Rehearsing each script"), _started(before) as server:
+        with progress.task("Rehearsing each script"), before.started() as server:
             scripts, unbound = rehearsal.bound(self._scripts, server.address("socket"))
             runs = [_rehearsed(server, scripts, ())]
             digests = [_digests(server, None) if after else {}]
         for side in (after, before) if after else ():
-            with _started(side) as server:
+            with side.started() as server:
                 runs.append(_rehearsed(server, scripts, runs[0]))
                 digests.append(_digests(server, digests[0]))
         by_script = zip(scripts, *(runs if after else runs * 3), strict=True)
@@ -205,40 +191,16 @@ class OwnDatabase:
         return table.assign(warning=""), contents.compare(*(digests if after else digests * 3))
 
     @cached_property
-    def _sides(self) -> dict[str, _Side]:
-        (label, engine), (new_label, new_engine) = (list(self.engines.items())[at] for at in (0, -1))
-        source = self._my_cnf or _fitting(self._data)
-        baseline = sanitise.read_option_file(source, engine)
-        sides = {"before": _Side(label, engine, self._data, _settings(baseline, {}), baseline.report)}
-        if not self._has_change:
-            return sides
-        data = self._data
-        if new_label != label:
-            baseline = sanitise.translated(source, new_engine, engine)
-            data = replace(data, fingerprint=fingerprint(data.fingerprint, "skips"), repair=restoring.repair_or_skip)
-        effect.check_before(baseline, self.change_settings)
-        data = replace(data, loaded_with=partial(restoring.loading_settings, unchanged=_settings(baseline, {})))
-        if self._change:
-            key = fingerprint(data.fingerprint, self._change.fingerprint)
-            data = replace(data, fingerprint=key, parts=[*data.parts, *self._change.parts], base=data, repair=None)
-        after = _Side(new_label, new_engine, data, _settings(baseline, self.change_settings), baseline.report)
-        if self.change_settings:
-            resolved = engines.resolve(new_engine)
-            with locks.machine(), snapshots.restored(resolved, None, after.settings, strict=False) as server:
-                server.wait_until_ready()
-                differ = effect.settings_differ(resolved, baseline, self.change_settings, server.variables)
-            if not differ and new_label == label and not self._change and not self.rewrite:
-                names = ", ".join(self.change_settings)
-                raise LabError(f"change_settings changes nothing: {resolved.name} has these values of {names} anyway.")
-        return sides | {"after": after}
+    def _sides(self) -> dict[str, sides.Side]:
+        return sides.of(self.engines, self._data, self._my_cnf, self._difference)
 
-    def _side(self, arm: Mapping[str, Any]) -> _Side:
+    def _side(self, arm: Mapping[str, Any]) -> sides.Side:
         if arm.get("side") == "after" and "after" not in self._sides:
             raise LabError(effect.NO_CHANGE)
         return self._sides.get(arm.get("side", "before"), self._sides["before"])
 
     def _start(self, side: str, **options: Any) -> AbstractContextManager[Sandbox]:
-        return _started(self._side({"side": side}), **options)
+        return self._side({"side": side}).started(**options)
 
     def _supplied(self, arm: Mapping[str, Any]) -> object:
         return self._of_the_log.load(arm.get("side", "before"))
@@ -251,23 +213,6 @@ class OwnDatabase:
 
     def _settings(self, arm: Mapping[str, Any]) -> Mapping[str, Any]:
         return self._side(arm).settings
-
-
-def _settings(baseline: Baseline, changes: Mapping[str, Any]) -> dict[str, Any]:
-    return baseline.options["settings"](baseline.arm(changes))
-
-
-def _fitting(data: Dataset) -> str:
-    """With no option file: the engine's defaults, and a pool for all the data if two such fit in memory."""
-    wanted = min(data.size_bytes, machine.memory_bytes() // 4)
-    return f"[mysqld]\ninnodb_buffer_pool_size = {(wanted // 2**27 + 1) * 128}M\n"
-
-
-@contextmanager
-def _started(side: _Side, **options: Any) -> Iterator[Sandbox]:
-    with snapshots.restored(engines.resolve(side.engine), side.data, side.settings, strict=False, **options) as server:
-        server.wait_until_ready()
-        yield server
 
 
 def _rehearsed(server: Sandbox, scripts: Sequence[Script], like: Sequence[Rehearsal]) -> list[Rehearsal]:
