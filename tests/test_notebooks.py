@@ -220,6 +220,10 @@ def test_the_scoreboard_matches_the_reference_findings():
     assert (ROOT / "README.md").read_text() == tool["readme"]()
 
 
+def test_the_methods_figures_match_the_reference_run():
+    assert (ROOT / "runbooks/method.md").read_text() == runpy.run_path(ROOT / "tools/instrument.py")["page"]()
+
+
 def test_the_api_page_lists_the_public_names():
     page = (ROOT / "runbooks/api.md").read_text()
     assert [name for name in lab.__all__ if not re.search(rf"`{name}\b", page) or not getattr(lab, name)] == []
