@@ -33,6 +33,12 @@ LIVE = [
 ]
 
 
+@pytest.mark.parametrize("name", [name for name in NOTEBOOKS if name[0].isdigit()])
+def test_a_lessons_exercise_says_whether_it_needs_a_server(name):
+    openings = ("This one works in a replay.", "This one needs a live server.")
+    assert [words for _, words in exercises(name) if not words.startswith(openings)] == []
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", NOTEBOOKS)
 def test_one_exercise_works_in_a_replay(name):

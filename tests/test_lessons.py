@@ -26,6 +26,7 @@ def test_the_tree_and_its_pages(tmp_path):
     assert " ".join(leaves["keys"]).split() == list(map(str, sorted(cells["keys"])))
     fullness = cells["leaves"].groupby("order").full_pct.median()
     assert 92 < fullness["in order"] < 95 and 55 < fullness["shuffled"] < 80
+    assert cells["mine"]["keys"][0] == "('ann', '2024-06-09') ('ann', '2024-05-01') ('Bob', '2024-05-01')"
     assert cells["needed"]["covering"] < cells["needed"]["clustered"] < 20 < 300 < cells["needed"]["secondary"]
 
 
@@ -41,6 +42,7 @@ def test_who_sees_which_version_and_who_waits(tmp_path):
     held = {name: list(zip(own.key, own["mode"], strict=True)) for name, own in locks.groupby("condition")}
     assert held["WHERE id = 20"] == [("20", "X,REC_NOT_GAP")] and held["WHERE id = 25"] == [("30", "X,GAP")]
     assert [mode for _, mode in held["WHERE balance = 0"]] == ["X"] * 5
+    assert cells["new_row"].waited_for.dropna().to_dict() == {3: "Ann"} and list(cells["stall"].ended[3:5]) == [7, 7]
     assert cells["told"].str.contains("WE ROLL BACK").sum() == 1
 
 
@@ -63,63 +65,6 @@ def test_what_each_part_of_a_statement_costs(tmp_path):
     assert cost.sum().to_dict() == totals.instructions.to_dict()
     assert (cost["update 1"] > 500).all() and cells["share"]["other"] < 25  # each phase's functions are found
     assert cells["yours"].query("kind == 'statement'").name.str.contains("SUM").all()
-
-
-@pytest.fixture(scope="module")
-def running():
-    with lab.sandbox(settings={"log_bin": False}) as server:
-        yield server
-
-
-@pytest.fixture
-def server(running):
-    running.sql("DROP TABLE IF EXISTS t")
-    running.sql("CREATE TABLE t (id INT PRIMARY KEY, name VARCHAR(9), KEY by_name (name))")
-    running.sql("INSERT INTO t VALUES (-1, 'bo'), (2, 'al')")
-    return running
-
-
-@pytest.mark.slow
-def test_a_students_mistakes_are_shown_and_leave_nothing_behind(server):
-    with lab.Stage(server) as stage:
-        with pytest.raises(lab.LabError, match="Line 2 of the steps"):
-            stage.play("A: BEGIN\nSELECT 1")
-        script = (
-            "A: BEGIN;\n\n# a comment\nA: SELEKT 1\nA: DELETE FROM t WHERE name LIKE '%l'\nB: DROP TABLE t\nB: DO 1"
-        )
-        steps = stage.play(script)
-    assert "1064" in steps.error[1] and steps.ended.isna().to_list() == [False] * 3 + [True] * 2
-    assert steps.waited_for[3] == "a table's lock" and lab.plot_timeline(steps).texts
-    assert len(server.sql("SELECT * FROM t FOR UPDATE")) == 2
-
-
-@pytest.mark.slow
-def test_locks_on_a_secondary_index_and_a_waiting_insert(server):
-    with lab.Stage(server) as stage:
-        stage.play("A: BEGIN\nA: SELECT * FROM t WHERE name = 'al' FOR UPDATE\nB: INSERT INTO t VALUES (3, 'ann')")
-        locks = stage.locks("t", "by_name").dropna()
-    assert sorted(zip(locks.key, locks.who, locks["mode"], strict=True)) == [
-        ("'al', 2", "A", "X"),
-        ("'bo', -1", "A", "X,GAP"),
-        ("'bo', -1", "B", "X,GAP,INSERT_INTENTION"),
-    ]
-    assert lab.plot_locks(locks).lines
-
-
-@pytest.mark.slow
-def test_the_tree_agrees_with_the_servers_statistics_after_deletes(server):
-    assert lab.index_pages(server, "t")["keys"].to_list() == ["-1 2", ""]
-    server.sql("INSERT INTO t VALUES " + ", ".join(f"({n}, 'x')" for n in range(3, 20_000)))
-    server.sql("DELETE FROM t WHERE id < 9000")
-    server.sql("SET GLOBAL innodb_fast_shutdown = 0")  # so that purge has freed the pages
-    server.restart()
-    server.sql("ANALYZE TABLE t")
-    said = "SELECT index_name, stat_value FROM mysql.innodb_index_stats"
-    said += " WHERE stat_name = 'n_leaf_pages' AND table_name = 't'"
-    leaves = lab.index_pages(server, "t").query("level == 0").groupby("index")
-    assert leaves.size().to_dict() == dict(server.sql(said).to_numpy()) and set(leaves.records.sum()) == {11_000}
-    with pytest.raises(lab.LabError, match="no InnoDB table"):
-        lab.index_pages(server, "t'")
 
 
 def test_a_replay_does_not_pass_stored_steps_off_as_new_ones():

@@ -21,12 +21,12 @@ from .host.topology import cpu_sets as cpu_sets
 from .importing import gather_runs as gather_runs
 from .importing import import_logs as import_logs
 from .importing.boots import gather_boots as gather_boots
-from .lessons.drawing import plot_locks as plot_locks
-from .lessons.drawing import plot_timeline as plot_timeline
-from .lessons.drawing import plot_tree as plot_tree
+from .lessons.lock_plot import plot_locks as plot_locks
 from .lessons.pages import index_pages as index_pages
 from .lessons.sketches import sketch as sketch
 from .lessons.stage import Stage as Stage
+from .lessons.timeline_plot import plot_timeline as plot_timeline
+from .lessons.tree_plot import plot_tree as plot_tree
 from .live.disk import disk_capacity as disk_capacity
 from .live.existing import existing_server as existing_server
 from .live.stalls import stalls as stalls

@@ -1,48 +1,69 @@
 """Several connections that take their turns as a script says, with whoever has to wait left waiting."""
 
+import json
 import re
 import time
+from concurrent import futures
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 import pandas as pd
 
-from innolab import processes
+from innolab import kernel, processes
 from innolab.errors import LabError, TrialFailed
+from innolab.lessons import locks, waits
+from innolab.lessons.client import Client, onlooker
+from innolab.lessons.fields import bytes_in_words
 from innolab.servers.connection import SqlError
-from innolab.servers.public import Server, Session
+from innolab.servers.public import Server
 
+_LEVELS = ("READ UNCOMMITTED", "READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE")
 _ERRORS = {1205: "lock wait timeout", 1213: "deadlock: rolled back"}
-_WAITS = """SELECT requesting_thread_id, blocking_thread_id FROM performance_schema.data_lock_waits UNION
-SELECT owner_thread_id, 0 FROM performance_schema.metadata_locks WHERE lock_status = 'PENDING'"""
-_WRITERS = "SELECT DISTINCT thread_id, engine_transaction_id FROM performance_schema.data_locks WHERE lock_mode = 'IX'"
-_LOCKS = """SELECT thread_id, lock_data, lock_mode, lock_status FROM performance_schema.data_locks
-WHERE lock_type = 'RECORD' AND object_schema = DATABASE() AND object_name = '{table}' AND index_name = '{index}'"""
-_COLUMNS = """SELECT column_name FROM information_schema.statistics WHERE table_schema = DATABASE()
-AND table_name = '{table}' AND index_name IN ('{index}', 'PRIMARY') ORDER BY index_name = 'PRIMARY', seq_in_index"""
+_ADVICE = r"You have an error in your SQL syntax; check the manual .*? to use (near .*) at line \d+"
+_WRITERS = """SELECT DISTINCT thread_id, engine_transaction_id FROM performance_schema.data_locks
+WHERE lock_mode = 'IX'"""
+_DYING = "SELECT thread_id FROM performance_schema.threads WHERE processlist_command = 'Killed'"
+# InnoDB looks for deadlocks at least once a second. It follows only one blocker of each waiter and knows nothing of
+# metadata locks, so a cycle that is still there after this long is one that the server does not see.
+_CYCLE_S = 2.0
 
 
 @dataclass
 class _Actor:
-    session: Session
-    connection: int
-    thread: int
+    client: Client
+    connection: str
+    thread: str
     worker: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1))
+
+
+@dataclass
+class _Step:
+    actor: _Actor
+    row: dict[str, Any]
+    reply: Future[dict[str, str]] | None = None  # None until it is sent
+    blockers: list[str] = field(default_factory=list)
+    kinds: list[str] = field(default_factory=list)
 
 
 class Stage:
     """A context manager, whose connections are made as the scripts name them. It needs MySQL 8 or later."""
 
     def __init__(self, server: Server, isolation: str = "REPEATABLE READ") -> None:
-        self._server, self._isolation = server, isolation
+        kernel.stop_quietly()
+        self._server, self._isolation = server, " ".join(isolation.upper().replace("-", " ").split())
         self._actors: dict[str, _Actor] = {}
-        self._pending: list[tuple[str, Future[dict[str, str]], dict[str, Any]]] = []
+        self._pending: list[_Step] = []
         self._rows: list[dict[str, Any]] = []
+        self._standing: frozenset[waits.Wait] = frozenset()
+        self._roots: set[tuple[str, ...]] = set()
+        if self._isolation not in _LEVELS:
+            raise LabError(f"{isolation!r} is not an isolation level. They are {', '.join(_LEVELS)}.")
         if server.sql("SHOW TABLES FROM performance_schema LIKE 'data_locks'").empty:
             raise LabError("A timeline reads performance_schema.data_locks, so it needs MySQL 8.0 or later.")
+        if not server.sql("SELECT @@performance_schema").iloc[0, 0]:
+            raise LabError("A timeline asks performance_schema who is waiting, and this server has it turned off.")
 
     @staticmethod
     def steps(script: str) -> list[tuple[str, str]]:
@@ -58,98 +79,140 @@ class Stage:
         return found
 
     def play(self, script: str, watch: str = "") -> pd.DataFrame:
-        """Run the steps, and return all so far. A step for a connection that is waiting runs once that is free again.
+        """Run the steps, and return all so far. A step for a connection that is waiting is sent once that is free.
 
-        `ended` is the step during which one finished, and `waited_for` who held it up. After each step, the other
-        columns have the id of its transaction, the ids of all open writers, the next id to be given out, and
-        the `newest` result of the query `watch`, committed or not.
+        `sent` and `ended` are the steps during which one began and finished, `waited_for` who held it up, and
+        `waited_on` the kind of lock. After each step, the other columns have the id of its transaction, the ids of all
+        open writers, the next id to be given out, the `newest` result of the query `watch`, committed or not, and the
+        `locks` that plot_locks() draws.
         """
-        for who, sql in self.steps(script):
-            actor = self._actors.get(who) or self._actors.setdefault(who, self._connect())
-            row = {"step": len(self._rows) + 1, "who": who, "sql": sql, "result": "", "error": "", "ended": None}
-            self._rows.append(row := row | {"waited_for": ""})
-            self._pending.append((who, actor.worker.submit(_run, actor.session, sql), row))
-            self._settle()
-            row |= self._transactions(actor) | ({"newest": _in_words(self._uncommitted(watch))} if watch else {})
-        return pd.DataFrame(self._rows).astype({"ended": float, "trx_id": float})
+        with onlooker(self._server) as client:
+            for who, sql in self.steps(script):
+                actor = self._actors.get(who) or self._actors.setdefault(who, self._connect())
+                row = {"step": len(self._rows) + 1, "who": who, "sql": sql, "result": "", "error": ""}
+                row |= {"sent": None, "ended": None, "waited_for": "", "waited_on": "", "trx_id": None}
+                self._rows.append(row)
+                self._pending.append(_Step(actor, row))
+                self._advance(client)
+                row |= _transactions(client, actor)
+                moment = locks.Moment(client, self._names(), self._roots)
+                row |= {"newest": _watched(moment, watch)} if watch else {}
+                row["locks"] = json.dumps(moment.everything(), ensure_ascii=False, separators=(",", ":"))
+        return pd.DataFrame(self._rows).astype({"sent": float, "ended": float, "trx_id": float})
 
     def locks(self, table: str, index: str = "PRIMARY") -> pd.DataFrame:
         """The row locks on an index as they stand, with a row too for each of its keys that has none."""
-        names = {"table": table, "index": index}
-        columns = ", ".join(dict.fromkeys(self._server.sql(_COLUMNS.format(**names)).iloc[:, 0]))
-        rows = self._uncommitted(f"SELECT {columns} FROM {table} ORDER BY {columns}").astype(object)
-        keys = [", ".join(map(repr, row)) for row in rows.itertuples(index=False)] + ["supremum pseudo-record"]
-        held = self._server.sql(_LOCKS.format(**names)).set_axis(["who", "key", "mode", "status"], axis=1)
-        held["who"] = held["who"].map(self._names())
-        return pd.DataFrame({"position": range(len(keys)), "key": keys}).merge(held.astype(object), how="left")
+        with onlooker(self._server) as client:
+            return pd.DataFrame(locks.Moment(client, self._names(), self._roots).on_index(table, index))
 
     def __enter__(self) -> "Stage":
         return self
 
     def __exit__(self, *_: object) -> None:
-        for actor in self._actors.values():
-            actor.worker.shutdown(wait=False, cancel_futures=True)
-        for who in {who for who, _, _ in self._pending}:
-            with suppress(SqlError):  # a step has closed it already
-                self._server.sql(f"KILL {self._actors[who].connection}")
+        """The waiting statements are ended before any transaction, and the latest first, so that none gets to run."""
+        for step in reversed(self._pending):
+            while step.reply and not step.reply.done():
+                with suppress(LabError), self._server.session() as session:  # Stop may have broken any other one
+                    session.sql(f"KILL QUERY {step.actor.connection}")
+                futures.wait([step.reply], timeout=0.2)
         for actor in self._actors.values():
             actor.worker.shutdown()
-            actor.session.close()
+            with suppress(LabError):
+                actor.client.rows("ROLLBACK")  # or its locks could outlast the stage by a moment
+            actor.client.close()
 
     def _connect(self) -> _Actor:
-        session = self._server.session()
-        session.sql(f"SET SESSION TRANSACTION ISOLATION LEVEL {self._isolation}")
-        connection, thread = map(int, session.sql("SELECT CONNECTION_ID(), PS_CURRENT_THREAD_ID()").iloc[0])
-        return _Actor(session, connection, thread)
+        client = Client(self._server)
+        client.rows(f"SET SESSION TRANSACTION ISOLATION LEVEL {self._isolation}")
+        return _Actor(client, *client.rows("SELECT CONNECTION_ID(), PS_CURRENT_THREAD_ID()")[0])
 
-    def _names(self) -> dict[int, str]:
+    def _names(self) -> dict[str, str]:
         return {actor.thread: who for who, actor in self._actors.items()}
 
-    def _settle(self) -> None:
-        """Until every step is done or waits for a lock, and the server has broken any deadlock."""
-        deadline, names = time.monotonic() + processes.patience(), self._names()
+    def _advance(self, client: Client) -> None:
+        """Send each step whose connection is free. They go one at a time, so that a script always plays alike."""
+        while True:
+            busy = [step.actor for step in self._pending if step.reply]
+            if free := next((step for step in self._pending if step.actor not in busy), None):
+                free.row["sent"] = len(self._rows)
+                free.reply = free.actor.worker.submit(_run, free.actor.client, free.row["sql"])
+            self._settle(client)
+            busy = [step.actor for step in self._pending if step.reply]
+            if all(step.actor in busy for step in self._pending):
+                return
+
+    def _settle(self, client: Client) -> None:
+        """Until every step that was sent is done or waits for a lock, and the server has broken any deadlock."""
+        deadline = time.monotonic() + processes.patience()
+        seen, since = None, 0.0
         while time.monotonic() < deadline:
-            time.sleep(0.005)
-            for _, future, row in (one for one in self._pending if one[1].done()):
-                row |= future.result() | {"ended": len(self._rows)}
-            self._pending = [one for one in self._pending if one[2]["ended"] is None]
-            waits: dict[str, set[str]] = {}
-            for waiter, holder in self._server.sql(_WAITS).itertuples(index=False) if self._pending else ():
-                waits.setdefault(names.get(waiter, ""), set()).add(names.get(holder, "a table's lock"))
-            if all(who in waits and not future.done() for who, future, _ in self._pending) and _has_no_cycle(waits):
-                for who, future, row in self._pending:
-                    row["waited_for"] = row["waited_for"] or ", ".join(sorted(waits[who])) * future.running()
+            time.sleep(0.003)
+            for step in list(self._pending):
+                if step.reply and step.reply.done():
+                    step.row |= step.reply.result() | {"ended": len(self._rows)}
+                    self._pending.remove(step)
+                    seen = None
+            sent = {step.actor.thread: step for step in self._pending if step.reply}
+            if not sent:
+                return
+            found = frozenset(wait for wait in waits.now(client) if wait.thread in sent)
+            if found != seen or client.rows(_DYING):  # the server's tables are not read in one instant, so look twice
+                seen, since = found, time.monotonic()
+            elif {wait.thread for wait in found} == set(sent) and not self._is_young_cycle(found, since):
+                self._note(found, sent)
                 return
         raise LabError(f"Step {len(self._rows)} has neither finished nor waited for a lock: {self._rows[-1]['sql']}")
 
-    def _transactions(self, actor: _Actor) -> dict[str, Any]:
-        writers = dict(self._server.sql(_WRITERS).itertuples(index=False))
-        (counter,) = re.findall(r"Trx id counter (\d+)", self._server.sql("SHOW ENGINE INNODB STATUS").iloc[0, 2])
-        open_ids = " ".join(map(str, sorted(writers.values())))
-        return {"trx_id": writers.get(actor.thread), "open_ids": f"[{open_ids}]", "next_id": int(counter)}
+    def _is_young_cycle(self, found: frozenset[waits.Wait], since: float) -> bool:
+        return found != self._standing and waits.has_cycle(found) and time.monotonic() - since < _CYCLE_S
 
-    def _uncommitted(self, query: str) -> pd.DataFrame:
-        self._server.sql("SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED")
-        return self._server.sql(query)
+    def _note(self, found: frozenset[waits.Wait], sent: dict[str, _Step]) -> None:
+        self._standing, names = found, self._names()
+        for wait in sorted(found, key=lambda wait: names.get(wait.blocker, "")):
+            step = sent[wait.thread]
+            step.blockers.append(names.get(wait.blocker, locks.STRANGER))
+            step.kinds.append(wait.kind)
+            step.row["waited_for"] = ", ".join(dict.fromkeys(step.blockers))
+            step.row["waited_on"] = " and ".join(dict.fromkeys(step.kinds))
 
 
-def _run(session: Session, sql: str) -> dict[str, str]:
+def _transactions(client: Client, actor: _Actor) -> dict[str, Any]:
+    writers = {thread: int(trx) for thread, trx in client.rows(_WRITERS)}
+    counter = re.findall(r"Trx id counter (\d+)", client.rows("SHOW ENGINE INNODB STATUS")[0][2])[0]
+    open_ids = " ".join(map(str, sorted(writers.values())))
+    return {"trx_id": writers.get(actor.thread), "open_ids": f"[{open_ids}]", "next_id": int(counter)}
+
+
+def _watched(moment: locks.Moment, query: str) -> str:
+    """A step may have dropped the table or shut it to readers, and the timeline goes on all the same."""
     try:
-        return {"result": f"→ {_in_words(rows)}" if len((rows := session.sql(sql)).columns) else ""}
+        rows = moment.look(query, "READ UNCOMMITTED")
     except SqlError as error:
-        return {"error": _ERRORS.get(error.code, f"error {error.code}: {error.message}")}
+        return _explained(error)
+    return "" if rows is None else _in_words(rows)
+
+
+def _run(client: Client, sql: str) -> dict[str, str]:
+    try:
+        rows = client.result(sql)
+    except SqlError as error:
+        return {"error": _explained(error)}
     except TrialFailed:
         return {"error": "the connection was closed"}
+    return {"result": "" if rows is None else f"→ {_in_words(rows)}"}
 
 
-def _in_words(rows: pd.DataFrame) -> str:
-    cells = ([f"{cell:g}" if isinstance(cell, float) else str(cell) for cell in row] for row in rows.to_numpy(object))
-    return "; ".join(map(", ".join, cells)) or "no rows"
+def _explained(error: SqlError) -> str:
+    message = re.sub(_ADVICE, r"wrong syntax \1", error.message, flags=re.DOTALL)
+    message = re.sub("^wrong syntax near ''$", "wrong syntax at the end of the statement", message)
+    return _ERRORS.get(error.code, f"error {error.code}: {message}")
 
 
-def _has_no_cycle(waits: dict[str, set[str]]) -> bool:
-    try:
-        TopologicalSorter(waits).prepare()
-    except CycleError:
-        return False
-    return True
+def _in_words(rows: list[tuple[Any, ...]]) -> str:
+    return "; ".join(", ".join(map(_cell, row)) for row in rows) if rows else "no rows"
+
+
+def _cell(value: str | bytes | None) -> str:
+    if value is None:
+        return "NULL"
+    return bytes_in_words(value) if isinstance(value, bytes) else value or "''"
