@@ -33,6 +33,15 @@ def test_the_plan_counts_the_binary_log_of_a_load_that_writes():
     assert size("point_select", True) == size("update", False) < size("update", True) - GB
 
 
+@pytest.mark.slow
+def test_the_plans_time_counts_loading_once_and_only_what_is_not_cached():
+    cached = summary("mysql-8.4", data=SMALL)["seconds"]
+    snapshots.snapshot(engines.resolve("mysql-8.4"), SMALL, {})
+    assert summary("mysql-8.4", data=SMALL)["loading_s"] == 0
+    large = summary("mysql-8.4", data=lab.sbtest(10, 1_000_001))
+    assert 200 < large["loading_s"] < 300 and large["seconds"] > cached + 200
+
+
 def test_a_server_that_does_not_fit_is_never_started(study):
     too_much = {"innodb_redo_log_capacity": shutil.disk_usage(paths.cache()).free}
     with pytest.raises(lab.LabError, match="GB of disk where this machine has"):
