@@ -30,9 +30,10 @@ HEADLINES = [
     ),
     (
         "flushing_tuning",
-        "The tuned server has no",
-        "Under TPC-C on an emulated disk, five times the `innodb_io_capacity` lifts the throughput in MySQL 5.5's "
-        "worst second from almost nothing to **{}** of its mean.",
+        "With the article's flush method",
+        "Under TPC-C on an emulated disk, ten times the `innodb_io_capacity` ends MySQL 5.5's write stalls, and gives "
+        "**{}** times the tpmC, where the article had 1.26. Under direct I/O, a database this small gains little "
+        "or nothing.",
     ),
     (
         "code_layout",
