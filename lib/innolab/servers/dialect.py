@@ -37,6 +37,7 @@ _OPTIONAL = {
         "innodb_max_dirty_pages_pct_lwm",
         "innodb_buffer_pool_chunk_size",
         "innodb_stats_persistent_sample_pages",
+        "innodb_log_writer_threads",
     ),
 }
 

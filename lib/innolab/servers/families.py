@@ -16,20 +16,22 @@ class Family:
     called: str = ""  # in results, where the server's own version would mislead
     libraries: str = ""  # a folder of the release that its binary does not search by itself
     withheld: tuple[tuple[str, str], ...] = ()  # features that its version has and the lab does not use, and why
+    download_mb: int = 0  # roughly, with the libraries that it needs
 
 
 def _conda(about: str, package: str) -> Family:
-    return Family(about, partial(install.from_conda_forge, package=package))
+    return Family(about, partial(install.from_conda_forge, package=package), download_mb=90 if "5.7" in package else 50)
 
 
 NAMED = {
-    "mysql-5.5": Family("MySQL 5.5.9", install.mysql_5_5),
+    "mysql-5.5": Family("MySQL 5.5.9", install.mysql_5_5, download_mb=135),
     "xtradb-5.6": Family(
         "Percona's XtraDB 5.6.35 inside MariaDB 10.1.23",
         install.xtradb_5_6,
         called="xtradb-5.6.35",
         libraries="libs",
         withheld=(("tcp", "is kept off TCP, because it is an old build from a third party"),),
+        download_mb=45,
     ),
     "mysql-5.7": _conda("MySQL 5.7.20", "mysql==5.7.20"),
     "mysql-8.0": _conda("the newest MySQL 8.0", "mysql-server=8.0"),

@@ -8,6 +8,7 @@ import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from subprocess import PIPE, STDOUT
 
 from innolab import files, locks, paths, processes, progress
 from innolab.errors import LabError
@@ -46,8 +47,21 @@ def once(prefix: Path, fill: Callable[[Path], object], by_hand: str, name: str =
 
 def from_conda_forge(prefix: Path, package: str) -> Path:
     by_hand = f"run `conda create -p FOLDER -c conda-forge '{package}'` and give the path of what it installs"
-    command = [sys.executable, "-m", "innolab.servers.conda", str(prefix), package]
-    return once(prefix, lambda _: processes.output(command), by_hand)
+
+    def fill(prefix: Path) -> None:
+        command, line = [sys.executable, "-m", "innolab.servers.conda", str(prefix), package], ""
+        installer = processes.spawn(command, stdout=PIPE, stderr=STDOUT)
+        try:
+            with progress.task("") as show:
+                for printed in installer.stdout or ():
+                    line = printed.decode(errors="replace").strip()
+                    show(f"{prefix.name}: {line}")
+            if installer.wait():
+                raise LabError(line[-500:].rstrip("."))
+        finally:
+            processes.kill(installer)
+
+    return once(prefix, fill, by_hand)
 
 
 def tool(package: str) -> Path:
