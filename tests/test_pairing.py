@@ -46,6 +46,14 @@ def test_sliced_arms_take_turns_in_a_shuffled_order(study, driver):
     assert run.latency.groupby("arm")["count"].sum().tolist() == counted.tolist() and run.trials.p50_ms.min() > 1
 
 
+@pytest.mark.slow
+def test_arms_with_the_same_load_take_their_turns_together(study):
+    options = OPTIONS | {"workload": lambda arm: WRITE + "\nDO 1;" * (arm["arm"] % 2), "seconds": 0.4}
+    run = study.measure("load", lab.grid(arm=[1, 2, 3, 4]), slice_s=0.02, probes=[diary], **options)
+    stretches = [set(arms) for _, arms in itertools.groupby(turns(run), lambda arm: arm % 2)]
+    assert len(stretches) > 2 and all(arms in ({1, 3}, {2, 4}) for arms in stretches)
+
+
 @pytest.mark.real_disk
 def test_writers_run_at_once_and_swap_their_cpus(study):
     require(not topology.shares(2) and "two arms side by side need two cores")

@@ -16,7 +16,8 @@ _MORE_THAN_A_TICK_S = 0.015
 def take_turns(arms: Sequence[DrivenArm], slice_s: float, order: Random, careful: bool) -> None:
     """Rounds in which the arms get a slice each, in an order drawn afresh, so that drift falls on all alike.
 
-    An arm that needs longer slices gets fewer of them, evenly spread, and does not coarsen the others.
+    An arm that needs longer slices gets fewer of them, evenly spread, and does not coarsen the others. Arms that
+    run the same load take their turns one after another, since the machine's speed changes even within a round.
     """
     turns = {arm: max(1, int(arm.load.seconds / max(slice_s, arm.shortest_slice()) + 1e-9)) for arm in arms}
     rounds = max(turns.values())
@@ -24,8 +25,13 @@ def take_turns(arms: Sequence[DrivenArm], slice_s: float, order: Random, careful
     watched = any(arm.load.probes or arm.load.sample for arm in arms)
     spare = {arm: (turns[arm] + 1) // 2 if careful and not watched else 0 for arm in arms}
     own_rounds = {arm: {(2 * turn + 1) * rounds // (2 * n) for turn in range(n)} for arm, n in turns.items()}
+    alike: dict[object, list[DrivenArm]] = {}
+    for arm in arms:
+        load = [script.text for script in arm.setup.scripts], arm.load.threads, arm.load.transport, arm.load.driver
+        alike.setdefault(repr(load), []).append(arm)
     for number in range(rounds):
-        for arm in order.sample(arms, len(arms)):
+        sets = order.sample(list(alike.values()), len(alike))
+        for arm in [arm for some in sets for arm in order.sample(some, len(some))]:
             length = max(arm.load.seconds / turns[arm], arm.shortest_slice())
             while number in own_rounds[arm] and _interrupted(arm, length) and spare[arm]:
                 spare[arm] -= 1
