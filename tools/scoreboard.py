@@ -36,6 +36,11 @@ HEADLINES = [
         "or nothing.",
     ),
     (
+        "versions",
+        "mysql-9 against",
+        "On one connection, MySQL 9 gives **{}** times the QPS of MySQL 5.5, over twelve simple statements.",
+    ),
+    (
         "code_layout",
         "The optimized server gives",
         "Rearranging the server's machine code with LLVM BOLT gives **{}** times the QPS.",

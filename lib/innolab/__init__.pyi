@@ -38,6 +38,11 @@ from .probes.kernel import system_calls as system_calls
 from .probes.polling import Poll as Poll
 from .probes.waits import WAIT_SETTINGS as WAIT_SETTINGS
 from .probes.waits import mutex_waits as mutex_waits
+from .releases.bisection import bisect_releases as bisect_releases
+from .releases.counting import count_instructions as count_instructions
+from .releases.functions import function_changes as function_changes
+from .releases.published import published_versions as published_versions
+from .releases.survey import survey_engines as survey_engines
 from .results.folder import read_run as read_run
 from .results.run import Run as Run
 from .scaling.costs import handover_costs as handover_costs
@@ -51,6 +56,7 @@ from .study.parameters import Parameter as Parameter
 from .study.study import Study as Study
 from .tracing.drawing import plot_trace as plot_trace
 from .tracing.flames import plot_flame as plot_flame
+from .tracing.placing import ConnectionsOn as ConnectionsOn
 from .tracing.sampling import cpu_profile as cpu_profile
 from .tracing.sharing import shared_lines as shared_lines
 from .tracing.statement import trace as trace

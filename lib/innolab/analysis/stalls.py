@@ -28,6 +28,7 @@ def summary(intervals: pd.DataFrame, steps: pd.DataFrame, rate: float | None) ->
 def in_load(run: Run) -> dict[int, pd.DataFrame]:
     """The stalls of each trial whose load was measured, by its id."""
     steps, intervals, found = run.table("steps"), run.intervals, {}
+    steps = steps if "trial_id" in steps else intervals[:0]  # a notebook may store a table of its own under that name
     rate = run.trials.set_index("trial_id").reindex(columns=["rate"])["rate"]
     for number in intervals["trial_id"].unique():
         finer, seconds = (table[table["trial_id"] == number] for table in (steps, intervals))

@@ -37,28 +37,35 @@ def traced(server: Server, *scripts: list[str]) -> Iterator[list[Followed]]:
     sandbox = getattr(server, "_instance", None)
     if not isinstance(sandbox, Sandbox):
         raise LabError("Only a sandbox can be traced, since tracing makes a thread a thousand times slower.")
-    if problem := stepper.missing():
-        raise stepper.cannot_trace(problem)
-    if sandbox.variables.get("thread_handling") != "one-thread-per-connection":
-        raise LabError("A trace follows a connection's own thread, so it needs the default thread_handling.")
-    assert sandbox.pid
     with ExitStack() as stack:
         clients = []
         for script in scripts:
-            connection, socket = _connect(sandbox, sandbox.pid)
-            stack.callback(connection.close)
-            stack.push(partial(_end_on_error, sandbox, connection.rows("SELECT CONNECTION_ID()")[0][0]))
+            connection, socket = stack.enter_context(connected(sandbox))
             with_writes = not sandbox.control.rows(_CANNOT_ROLL_BACK)
             _rehearse(connection, script, with_writes)
             if len(scripts) > 1:
                 with _tables_in_use(connection, script):
                     _rehearse(connection, script, with_writes)
             clients.append(Client(socket, [partial(connection.send, sql) for sql in script]))
+        assert sandbox.pid
         yield stack.enter_context(follow(sandbox.pid, clients))
 
 
+@contextmanager
+def connected(sandbox: Sandbox) -> Iterator[tuple[Connection, int]]:
+    """A new connection that can be followed, and the server's descriptor for it."""
+    if problem := stepper.missing():
+        raise stepper.cannot_trace(problem)
+    if sandbox.variables.get("thread_handling") != "one-thread-per-connection":
+        raise LabError("A trace follows a connection's own thread, so it needs the default thread_handling.")
+    assert sandbox.pid
+    connection, socket = _connect(sandbox, sandbox.pid)
+    with connection, ExitStack() as stack:
+        stack.push(partial(_end_on_error, sandbox, connection.rows("SELECT CONNECTION_ID()")[0][0]))
+        yield connection, socket
+
+
 def _connect(sandbox: Sandbox, pid: int) -> tuple[Connection, int]:
-    """A connection, and the server's descriptor for it."""
     for _ in range(10):
         before = _sockets(pid)
         connection = sandbox.connect()

@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +21,10 @@ MOST_STEPS = 5_000_000  # for each thread
 _TURN, _LONGEST_TURN, _LAST_STEPS = 1000, 20_000, 40
 _ASLEEP_S = 0.1  # after which a thread is taken to be waiting for the other
 _READS, _POLLS = {0, 45}, {7, 271, 219}  # read, recvfrom; poll, ppoll, and restart_syscall, as which a poll goes on
+
+
+class TooLong(LabError):
+    """A trace has reached MOST_STEPS."""
 
 
 @dataclass(frozen=True)
@@ -67,18 +71,21 @@ class Followed:
                 return
 
     def _idle(self) -> bool:
-        return _waits_on(self._thread, self.walk.code) == self._socket
+        return waits_on(self._thread, self.walk.code) == self._socket
 
     def _hung_up(self) -> bool:
         return not os.path.lexists(f"/proc/{self._thread}/fd/{self._socket}")
 
 
 @contextmanager
-def follow(pid: int, clients: Sequence[Client]) -> Iterator[list[Followed]]:
-    """The clients' threads take short turns. So they run at once, each with objects of its own, and never contend."""
+def follow(pid: int, clients: Sequence[Client], decoded: Code | None = None) -> Iterator[list[Followed]]:
+    """The clients' threads take short turns. So they run at once, each with objects of its own, and never contend.
+
+    Several traces of one process can share its `decoded` code, which saves each of them a second or two.
+    """
     load = psutil.cpu_percent(0.05, percpu=True)
     cpus = sorted(os.sched_getaffinity(pid), key=lambda cpu: load[cpu])
-    with closing(Code(pid)) as code:
+    with closing(Code(pid)) if decoded is None else nullcontext(decoded) as code:
         pool = ThreadPoolExecutor(len(clients))
         with ExitStack() as stack, progress.task("Tracing") as show:
             stack.callback(pool.shutdown, wait=False)
@@ -97,7 +104,7 @@ def _run(followed: list[Followed], show: Callable[[str], None]) -> None:
         for one in busy:
             one.take_turn(_TURN)
             if one.walk.steps > MOST_STEPS:
-                raise LabError(
+                raise TooLong(
                     f"The trace reached its limit of {MOST_STEPS:,} instructions, and was given up. "
                     "Trace fewer statements, or ones that read fewer rows."
                 )
@@ -112,13 +119,13 @@ def _thread_on(socket: int, pid: int, code: Code) -> int:
     deadline = time.monotonic() + processes.patience()
     while time.monotonic() < deadline:
         for thread in sorted(map(int, os.listdir(f"/proc/{pid}/task")), reverse=True):
-            if _waits_on(thread, code) == socket:
+            if waits_on(thread, code) == socket:
                 return thread
         time.sleep(0.01)
     raise LabError("No thread of the server waits for the connection that is to be traced.")
 
 
-def _waits_on(thread: int, code: Code) -> int | None:
+def waits_on(thread: int, code: Code) -> int | None:
     """The descriptor from which a sleeping thread expects input."""
     try:
         call = Path(f"/proc/{thread}/syscall").read_text()

@@ -1,0 +1,1 @@
+"""Compare releases of the server by what they execute, and find the one in which that changed."""

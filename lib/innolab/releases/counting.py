@@ -1,0 +1,130 @@
+"""Trace one transaction of each script, on several engines at once."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from functools import partial
+from queue import SimpleQueue
+from typing import Any
+
+import pandas as pd
+
+from innolab import locks, progress
+from innolab.load import dry_run, fetching
+from innolab.releases import bench, builds
+from innolab.servers import snapshots
+from innolab.servers.connection import Connection, SqlError
+from innolab.servers.engines import Engine
+from innolab.servers.sandbox import Sandbox
+from innolab.tracing import clients, following, statement
+from innolab.tracing.code import Code
+from innolab.tracing.statement import Trace
+from innolab.workloads import catalog
+from innolab.workloads.datasets import Dataset
+from innolab.workloads.script import Script, Statement
+
+_REHEARSALS = 3
+_MORE_FOR_WRITES = 300  # InnoDB takes its 128 rollback segments in turn, and the first use of each costs extra
+_MOST_ROWS = 2000  # a row takes over 2,000 instructions, so a trace of more would only run into its limit
+_MOST_AT_ONCE = 4  # engines; the steps of all are decoded in this one process
+
+
+def count_instructions(
+    engines: Mapping[str, str], workloads: Mapping[str, catalog.Source], data: Dataset, settings: Mapping[str, Any]
+) -> pd.DataFrame:
+    """For one transaction of each script on each engine. The counts are empty where it is too long to trace."""
+    found = traces(builds.install(engines.values()), bench.scripts(workloads, data), data, settings)
+    rows = [
+        (label, name, trace and trace.instructions, trace and trace.code_bytes)
+        for label, by_script in zip(engines, found, strict=True)
+        for name, trace in by_script.items()
+    ]
+    table = pd.DataFrame(rows, columns=["engine", "workload", "instructions", "code_bytes"])
+    return table.astype({"instructions": float, "code_bytes": float})
+
+
+def traces(
+    engines: Iterable[Engine], scripts: Mapping[str, Script], data: Dataset, settings: Mapping[str, Any]
+) -> list[dict[str, Trace | None]]:
+    """Each engine in a thread, with a CPU to itself. The servers come and go one by one, and all stop on an error."""
+    engines, cpus, stopping = list(engines), SimpleQueue[int](), threading.Event()
+    one_by_one, running = threading.Lock(), list[Sandbox]()
+    for cpu in sorted(os.sched_getaffinity(0))[:_MOST_AT_ONCE]:
+        cpus.put(cpu)
+
+    def on(engine: Engine) -> dict[str, Trace | None]:
+        cpu, stack = cpus.get(), ExitStack()
+        try:
+            with one_by_one:
+                server = stack.enter_context(bench.started(engine, data, settings))
+            running.append(server)
+            assert server.pid
+            os.sched_setaffinity(server.pid, {cpu})  # of its first thread, from which a trace takes its CPU
+            bound, code = bench.bound(scripts, server), stack.enter_context(closing(Code(server.pid)))
+            return {name: _trace(server, script, code) for name, script in bound.items() if not stopping.is_set()}
+        finally:
+            cpus.put(cpu)
+            with one_by_one:
+                stack.close()
+
+    with locks.machine():
+        for engine in engines:
+            snapshots.snapshot(engine, data, settings)
+        pool = ThreadPoolExecutor(cpus.qsize())
+        try:
+            return list(pool.map(on, engines))
+        finally:
+            stopping.set()
+            for server in running:
+                server.halt()
+            pool.shutdown(cancel_futures=True)
+
+
+def _trace(server: Sandbox, script: Script, code: Code) -> Trace | None:
+    assert server.pid
+    with clients.connected(server) as (connection, socket):
+        try:
+            draw = _rehearsed(script, connection, server.engine)
+            client = following.Client(socket, _requests(script, connection, draw))
+            with following.follow(server.pid, [client], code) as (followed,):
+                texts = [one.text() for one in script.statements()]
+                return statement.tables(followed.walk, texts, followed.ends)
+        except following.TooLong:
+            progress.note(f"On {server.engine.name}, {script.source} is too long to trace.")
+        except SqlError as error:
+            progress.note(f"On {server.engine.name}, {script.source} is not traced: {error.discreet()}")
+    return None
+
+
+def _rehearsed(script: Script, connection: Connection, engine: Engine) -> int:
+    """Returns the draw to trace. A read repeats one that succeeded, and a write must take a new one."""
+    draw = 0
+    for _ in range(_REHEARSALS):
+        done = bench.rehearse(script, connection, engine, draw)
+        if done.rows_read > _MOST_ROWS:
+            raise following.TooLong(f"It reads {done.rows_read:,.0f} rows.")
+        draw = done.draw + 1
+    if script.only_reads():
+        return done.draw
+    for more in range(draw, draw + _MORE_FOR_WRITES):
+        dry_run.once(script, connection, dry_run.Spread(more), more)
+    return draw + _MORE_FOR_WRITES
+
+
+def _requests(script: Script, connection: Connection, draw: int) -> list[Callable[[], None]]:
+    """One for each statement. Each plays the script anew, so that its text has what the earlier ones fetched."""
+    fetched: dict[int, list[str]] = {}
+
+    def send(wanted: Statement) -> None:
+        def execute(statement: Statement, sql: str) -> list[str]:
+            if statement is wanted:
+                with connection.cursor() as cursor:
+                    cursor.execute(sql)
+                    fetched[id(statement)] = fetching.literals(statement, cursor)
+            return fetched.get(id(statement), ["1"] * len(statement.into))
+
+        script.play(execute, dry_run.Spread(draw), serial=draw)
+
+    return [partial(send, one) for one in script.statements()]

@@ -1,0 +1,222 @@
+import math
+import os
+import re
+from contextlib import contextmanager
+
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import innolab as lab
+from helpers import ROOT, SMALL, execute_here, require
+from innolab import progress
+from innolab.cli import notebooks
+from innolab.host import topology
+from innolab.releases import bisection, builds, functions
+from innolab.servers import install
+from innolab.servers.engines import Engine
+from innolab.tracing import stepper
+
+QUIET = {"performance_schema": False, "log_bin": False, "innodb_redo_log_capacity": "32M"}
+seeded = settings(derandomize=True, deadline=None, database=None)
+
+
+def calls(*trees):
+    """A trace's table of calls, from trees of (function, own instructions, callee, ...)."""
+    rows = []
+
+    def add(caller, function, own, *callees):
+        rows.append((function, caller, own))
+        number = len(rows) - 1
+        for callee in callees:
+            add(number, *callee)
+
+    for tree in trees:
+        add(-1, *tree)
+    return pd.DataFrame(rows, columns=["function", "caller", "own"])
+
+
+def changes(before, after):
+    table = functions.compare(calls(before), calls(after)).set_index("function")
+    return table[table.extra_instructions != 0].extra_instructions.to_dict(), table
+
+
+def test_inlining_is_no_change_and_leaves_its_callees_their_own():
+    before = ("run", 10, ("wrap", 5, ("copy", 20)), ("other", 1, ("wrap", 5)))
+    moved, table = changes(before, ("run", 15, ("copy", 27), ("other", 1, ("wrap", 5))))
+    assert moved == {"copy": 7} and table.folded_before["run"] == "wrap"
+
+
+def test_inlining_at_some_call_sites_is_no_change():
+    row = ("store", 4, ("copy", 9))
+    assert changes(("run", 10, row, row, row), ("run", 18, row, ("copy", 9), ("copy", 9)))[0] == {}
+
+
+def test_a_new_call_is_its_callers_gain():
+    moved, table = changes(("run", 1, ("offset", 7)), ("run", 1, ("offset", 8, ("validate", 24))))
+    assert moved == {"offset": 25} and table.folded_after["offset"] == "validate"
+
+
+@pytest.mark.parametrize(("was", "now"), [("OLD_LIST::count_rows", "Ref::count_rows"), ("parse", "dispatch")])
+def test_a_renamed_function_is_known_by_its_name_or_its_callees(was, now):
+    callees = [("lex", 3), ("act", 4)] if was == "parse" else []
+    moved, table = changes(("run", 1, (was, 50, *callees)), ("run", 1, (now, 53, *callees)))
+    assert moved == {now: 3} and table.renamed_from[now] == was
+
+
+def test_unlike_functions_are_not_taken_for_a_renaming():
+    moved, table = changes(("run", 1, ("checksum", 50)), ("run", 1, ("lock_table", 53)))
+    assert moved == {"run": 3} and set(table.renamed_from) == {""}
+
+
+_call = st.tuples(st.sampled_from(["a", "b", "c", "row_get", "row_gets"]), st.integers(1, 99))
+_trees = st.recursive(
+    _call, lambda below: st.builds(lambda top, rest: (*top, *rest), _call, st.lists(below, max_size=4))
+)
+
+
+@seeded
+@given(_trees, _trees)
+def test_every_instruction_is_counted_once(before, after):
+    table = changes(before, after)[1]
+    assert (table.own_before.sum(), table.own_after.sum()) == (calls(before).own.sum(), calls(after).own.sum())
+    assert changes(before, before)[0] == {}
+
+
+def searched(counts):
+    traced = []
+
+    def count(*places):
+        traced.extend(places)
+        return [counts[place] for place in places]
+
+    return bisection.narrow(len(counts), count), traced
+
+
+@seeded
+@given(st.lists(st.integers(-20, 20), min_size=2, max_size=24), st.integers(0, 99), st.sampled_from([-3000, 3000]))
+def test_the_search_finds_a_step_among_small_changes_in_few_traces(noise, where, size):
+    where %= len(noise) - 1
+    found, traced = searched([100_000 + off + size * (place > where) for place, off in enumerate(noise)])
+    assert found == (where, where + 1) and len(traced) <= 2 + math.ceil(math.log2(len(noise) - 1))
+
+
+@pytest.mark.parametrize("last", [100_100, math.nan])
+def test_the_search_stops_at_ends_that_agree_or_have_no_count(last):
+    assert searched([100_000, 100_000, 100_050, last]) == ((0, 3), [0, 3])
+
+
+def test_the_releases_between_two_engines():
+    old, new = Engine("mysql", (8, 0, 31)), Engine("mysql", (8, 3, 0))
+    assert builds.between(old, new) == ["mysql-8.0.32", "mysql-8.0.33", "mysql-8.2.0"] == builds.between(new, old)[::-1]
+    assert builds.between(old, Engine("mariadb", (10, 11, 0))) == []
+
+
+def test_the_published_figures_give_the_ratios_that_were_published_with_them():
+    qps = lab.published_versions().pivot(index="workload", columns="version", values="published")
+    relative = (qps["mysql-8.4.8"] / qps["mysql-5.6.51"]).round(2)
+    assert relative[["point_select", "distinct", "insert", "update_index"]].tolist() == [0.67, 1.24, 0.54, 0.89]
+
+
+def test_the_reference_runs_tables_agree_with_each_other():
+    run = lab.read_run(ROOT / "data/reference/versions")
+    relative, steps, search = (run.table(name) for name in ("relative", "steps", "search"))
+    assert list(relative)[:6] == ["workload", "engine", "ratio", "ci_low", "ci_high", "instructions"]
+    assert list(steps)[:5] == ["workload", "before", "after", "function", "extra_instructions"]
+    qps = run.experiment("timing").trials.groupby(["workload", "engine"]).qps.median()
+    plain = [qps[row.workload, row.engine] / qps[row.workload, "mysql-5.5"] for row in relative.itertuples()]
+    assert relative.ratio.tolist() == pytest.approx(plain, rel=0.15)
+    assert lab.stalls(run.experiment("step")).empty  # which reads another kind of steps.csv
+    before, after = search.dropna(subset="side").instructions  # from other traces than the functions
+    assert steps.extra_instructions.sum() == pytest.approx(after - before, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ({"engines": "mysql-8.4"}, "two or more different engines"),
+        ({"between": "mysql-8.0.30"}, "two or none"),
+        ({"between": "mysql-8.0.30,/opt/mysql/bin/mysqld"}, "own two builds as `engines`"),
+        ({"between": "8.0.30,8.4"}, "Unknown engine '8.0.30'"),
+        ({"workloads": "scans"}, "no workload scans.*range_by_index"),
+        ({"workloads": "absent.sql"}, "'absent.sql' is neither a file"),
+        ({"workloads": "notebooks/shop"}, "shop is a mix of"),
+        ({"suspect": "scan", "workloads": "sum"}, "not among the workloads, which are sum"),
+        ({"setup_sql": "notebooks/shop/schema.sql"}, "give your own files"),
+    ],
+)
+def test_a_mistaken_parameter_is_named_before_any_server_starts(tmp_path, values, words):
+    with pytest.raises(lab.LabError, match=words):
+        execute_here(notebooks.load("versions"), run_dir=str(tmp_path), **values)
+
+
+@pytest.mark.slow
+def test_installing_shows_its_size_first_and_then_its_progress(tmp_path, capsys, monkeypatch):
+    with pytest.raises(lab.LabError, match="Could not install mysql-8.0.999"):
+        builds.install(["mysql-8.0.999", "mysql-8.4", "mysql-8.0.998"])
+    assert "mysql-8.0.999, mysql-8.0.998. That downloads up to about 100 MB" in capsys.readouterr().out
+
+    shown = []
+    monkeypatch.setattr(progress, "task", contextmanager(lambda *_, **__: (yield shown.append)))
+    install.from_conda_forge(tmp_path / "zstd", "zstd")
+    assert re.fullmatch(r"zstd: 0 of \d+ packages, 0 MB of \d+ MB", shown[0])
+    assert re.fullmatch(r"zstd: (\d+) of \1 packages, (\d+ MB) of \2", shown[-1])
+
+
+@pytest.mark.slow
+def test_the_step_in_scans_is_found_and_its_function_named():
+    require(stepper.missing())
+    scan, ends = "SELECT * FROM sbtest1 WHERE LENGTH(c) < 0;", {"old": "mysql-8.0.31", "new": "mysql-8.0"}
+    data = lab.sbtest(tables=1, rows=20)
+    before, after = lab.bisect_releases(ends, scan, data, QUIET).query("side != ''").itertuples()
+    assert (before.engine, after.engine, after.order) == ("old", "mysql-8.0.32", 3)
+    assert re.fullmatch(r"GCC 1\d\.\d\.\d", before.compiler)  # and not the 4.4 of the C library's start-up code
+    table = lab.function_changes({"old": "mysql-8.0.31", "new": after.engine}, scan, data, QUIET)
+    assert (table.function[0], table.folded_after[0]) == ("rec_offs_nth_extern", "validate_rec_offset")
+    assert table.extra_instructions.sum() == pytest.approx(after.instructions - before.instructions, rel=0.4)
+
+
+@pytest.mark.slow
+def test_a_script_that_an_engine_refuses_is_named_with_its_line(tmp_path):
+    (tmp_path / "new.sql").write_text("SELECT 1;\nWITH one AS (SELECT 1) SELECT * FROM one;\n")
+    with pytest.raises(lab.LabError, match=r"On mysql-5.7.20, .*new.sql, line 2: .* error 1064"):
+        lab.survey_engines({"old": "mysql-5.7"}, {"new": str(tmp_path / "new.sql")}, SMALL, QUIET)
+
+
+@pytest.mark.slow
+def test_only_the_connections_share_the_clients_cpu():
+    require(stepper.missing() or (not topology.shares(2) and "it needs two cores"))
+    cpu = max(os.sched_getaffinity(0))
+    with lab.sandbox("mysql-8.4", SMALL, {"innodb_redo_log_capacity": "32M"}) as server:
+        threads = server.sql("SELECT name AS name, thread_os_id AS id FROM performance_schema.threads")
+        next(lab.ConnectionsOn(cpu)(server))
+        purge, connection = (threads.id[threads.name.str.contains(word)].iloc[-1] for word in ("purge", "one_conn"))
+        assert os.sched_getaffinity(connection) == {cpu} and cpu not in os.sched_getaffinity(purge)
+
+
+@pytest.mark.slow
+def test_a_users_scripts_on_their_own_tables_run_and_replay(tmp_path):
+    require(stepper.missing())
+    files = {
+        "schema.sql": "CREATE TABLE a (id INT AUTO_INCREMENT PRIMARY KEY, note VARCHAR(9)) ENGINE = InnoDB;\n"
+        "CREATE TABLE b (a INT, FOREIGN KEY (a) REFERENCES a (id)) ENGINE = InnoDB;\n"
+        "INSERT INTO a (note) VALUES " + ", ".join(["('😀')"] * 3000) + ";",
+        "1.sql": "\ufeffSELECT COUNT(note) FROM a;\r\n",  # too long to trace
+        "insert.sql": "INSERT INTO a (note) VALUES ('é😀') \\gset\nINSERT INTO b VALUES (:insert_id);\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text, encoding="utf-8")
+    schema, *workloads = (str(tmp_path / name) for name in files)
+    folder = str(tmp_path / "run")
+    execute_here(notebooks.load("versions"), profile="smoke", run_dir=folder, setup_sql=schema, workloads=workloads)
+
+    run = lab.read_run(folder)
+    counts = run.table("relative").groupby("workload").instructions.min()
+    assert math.isnan(counts["1.sql"]) and counts["insert"] > 50_000 and run.failed.empty
+    assert set(run.table("survey").query("workload == 'insert'").rows) == {2}
+    for name in files:
+        (tmp_path / name).unlink()
+    replayed = execute_here(notebooks.load("versions"), mode="replay", run_dir=folder)
+    assert replayed["own_writers"] == {"insert"} and replayed["both"].empty
+    assert "too long to trace" in replayed["answer"]
