@@ -40,7 +40,8 @@ def test_a_report_that_was_sent_away_opens_with_its_answer_and_has_no_dead_link(
         page.on("request", lambda request, fetched=fetched: fetched.append(request.url))
         page.goto((tmp_path / "report.html").as_uri())
         answer = page.locator("#answer")
-        assert "socket in place of TCP" in answer.inner_text() and "REPRODUCED" in page.locator("figcaption").first.inner_text()
+        assert "socket in place of TCP" in answer.inner_text()
+        assert "REPRODUCED" in page.locator("figcaption").first.inner_text()
         assert answer.bounding_box()["y"] + answer.bounding_box()["height"] <= height
         assert page.evaluate("document.documentElement.scrollWidth") <= width
         assert page.evaluate("[...document.images].every(image => image.naturalWidth && image.alt)")
