@@ -47,7 +47,8 @@ def test_replay_gives_the_stored_findings_without_a_server(tmp_path, name):
     assert all(len(picture["alt"]) > 15 and "No description" not in picture["alt"] for picture in page.select("img"))
     assert page.select("details.code") and not page.select("details[open]")
     assert len(page.select_one("h1 + #answer").get_text()) > 30
-    assert page.select_one("#answer + figure img") and page.select("figure figcaption p")
+    assert page.select_one("#answer + figure img")
+    assert name not in MEASURING or "Measured on" in page.select_one("figure figcaption").get_text()
     if name in MEASURING and len(stored := lab.read_run(ROOT / "data/reference" / name).findings):
         pd.testing.assert_frame_equal(
             pd.read_csv(report.with_name("findings.csv")), stored, check_dtype=False, rtol=1e-3
