@@ -233,7 +233,7 @@ def test_a_finished_tuning_session_comes_back_after_a_restart(kernel):
     notebook = nbformat.read(ROOT / "notebooks/tuning_session.ipynb", as_version=4)
     cells = [cell.source for cell in notebook.cells if cell.cell_type == "code"]
     cells[0] = cells[0].replace('"quick"', '"smoke"')
-    printed = kernel.run(*cells).rpartition("set run_dir to ")[2].strip()
+    printed = kernel.run(*cells).rpartition("set run_dir to ")[2].splitlines()[0]
     (folder,) = kernel.folders()
     assert os.path.samefile(kernel.home / printed, folder)
     before = (folder / "trials.csv").read_text()
