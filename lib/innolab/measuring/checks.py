@@ -23,10 +23,10 @@ DRY_RUNS, _READING_RUNS = 20, 200  # at most, of a script that writes and of one
 _ENOUGH_S, _LONGEST_S = 0.1, 1  # the runs stop after the first if there were DRY_RUNS, and after the second regardless
 
 
-def scripts(job: Job, every: Iterable[Script]) -> dict[str, float]:
+def scripts(job: Job, every: Iterable[Script], trial_s: float) -> dict[str, float]:
     """Run each script a few times, so that a mistake is reported with its line before anything is measured.
 
-    Returns the mean of the rows that a run of each examined.
+    Returns the mean of the rows that a run of each examined. A brief trial spends less time on refining that mean.
     """
     serials = count(job.first_serial - job.serial_step, -job.serial_step)  # those before the load's own
     with Connection(job.address) as session:
@@ -34,10 +34,13 @@ def scripts(job: Job, every: Iterable[Script]) -> dict[str, float]:
             session.rows(sql)
         first = dry_run.rows_read(session)
         asking = dry_run.rows_read(session) - first
-        return {script.name: _examined(script, session, job.prepared, serials, asking) for script in every}
+        enough_s = min(_ENOUGH_S, trial_s / 10)
+        return {one.name: _examined(one, session, job.prepared, serials, asking, enough_s) for one in every}
 
 
-def _examined(script: Script, session: Connection, prepared: bool, serials: Iterator[int], asking: float) -> float:
+def _examined(
+    script: Script, session: Connection, prepared: bool, serials: Iterator[int], asking: float, enough_s: float
+) -> float:
     varies = script.uses_data() or any(len(statement.parts) > 1 for statement in script.statements())
     runs = 2 if not varies else _READING_RUNS if script.only_reads() else DRY_RUNS
     started, failures = time.monotonic(), list[dry_run.Failure | None]()
@@ -45,7 +48,7 @@ def _examined(script: Script, session: Connection, prepared: bool, serials: Iter
         if run < 2:  # the first run also reads the data dictionary, so it counts only if it is the only one
             before, uncounted = dry_run.rows_read(session), run
         failures.append(dry_run.once(script, session, dry_run.Spread(run), serial))
-        late = time.monotonic() - started > (_ENOUGH_S if run >= DRY_RUNS else _LONGEST_S)
+        late = time.monotonic() - started > (enough_s if run >= DRY_RUNS else _LONGEST_S)
         if (not script.uses_data() or run >= DRY_RUNS) if all(failures) else late:  # only some drawn values may fail
             break
     rows = (dry_run.rows_read(session) - before - asking) / (len(failures) - uncounted)

@@ -53,7 +53,7 @@ class DrivenArm:
         self._last_warmup: Slice | None = None
         self._next_sample = 0.0  # in seconds of this trial's own load
 
-        self.readings.examined = checks.scripts(job, (*setup.beside_scripts, *setup.scripts))
+        self.readings.examined = checks.scripts(job, (*setup.beside_scripts, *setup.scripts), self.load.seconds)
         supplied = self.load.supplied
         self._driver = stack.enter_context(closing((supplied.open if supplied else DRIVERS[self.load.driver])(job)))
         self.readings.columns |= {"prepared": self._driver.prepared} | (
