@@ -88,7 +88,7 @@ def _trace(server: Sandbox, script: Script, code: Code) -> Trace | None:
         try:
             draw = _rehearsed(script, connection, server.engine)
             client = following.Client(socket, _requests(script, connection, draw))
-            with following.follow(server.pid, [client], code) as (followed,):
+            with following.follow(server.pid, [client], code, memory=False) as (followed,):
                 texts = [one.text() for one in script.statements()]
                 return statement.tables(followed.walk, texts, followed.ends)
         except following.TooLong:
