@@ -116,17 +116,15 @@ def test_mitigations_are_compared_in_the_logs_of_two_boots(tmp_path):
         on_mitigations(compare_with=[str(tmp_path / "on.csv"), str(tmp_path / "other.csv")])
 
 
-def test_in_one_boot_the_per_process_controls_stand_in(tmp_path):
-    """The control server's trials are passed off as mitigated ones, a fifth slower."""
+def test_in_one_boot_the_per_process_controls_stand_in_if_there_are_any(tmp_path):
+    finding = on_mitigations()
+    assert finding.match == "mechanism" and "stand in" in finding.why
+
     shutil.copytree(ROOT / "data/reference/mitigations", tmp_path / "run")
     trials = pd.read_csv(tmp_path / "run/trials.csv").query("speculation.isna() or speculation == 'none'")
-    slowed = trials.server == "control"
-    trials = trials.assign(
-        qps=trials.qps.mask(slowed, 0.8 * trials.qps), speculation=trials.speculation.mask(slowed, "both")
-    )
-    trials.replace({"server": {"control": "first"}}).to_csv(tmp_path / "run/trials.csv", index=False)
+    trials.to_csv(tmp_path / "run/trials.csv", index=False)
     finding = on_mitigations(run_dir=str(tmp_path / "run"))
-    assert (finding.verdict, finding.match) == ("reproduced", "mechanism") and "stand in" in finding.why
+    assert finding.verdict == "not_testable" and "no per-process controls" in finding.why
 
 
 def test_mitigations_are_compared_across_boots(tmp_path):
