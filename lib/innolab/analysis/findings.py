@@ -191,9 +191,10 @@ def outcome(verdict: str, match: str, answer: str) -> str:
 
 def in_a_sentence(finding: Finding, article: float | None) -> str:
     here = measured_text(finding.measured, finding.ci_low, finding.ci_high, finding.unit)
-    values = [f"Here: {here}."] * bool(here) + ([] if article is None else [f"The article's: {article:.3g}."])
+    where = "This machine's figure, which is no evidence either way" if finding.verdict == "not_testable" else "Here"
+    values = [f"{where}: {here}."] * bool(here) + ([] if article is None else [f"The article's: {article:.3g}."])
     said = outcome(finding.verdict, finding.match, finding.answer).upper()
-    return " ".join([f"{said}: {finding.claim}.", *values])
+    return " ".join([f"{said}. Claim: {finding.claim}.", *values])
 
 
 def for_display(rows: Sequence[Finding]) -> pd.DataFrame:

@@ -114,7 +114,7 @@ def _on_each(
 
 def _follow(server: Sandbox, script: Script, code: Code, look: _Look[_Found]) -> _Found | None:
     assert server.pid
-    doing = progress.task(f"Following {script.name} on {server.engine.name}")
+    doing = progress.task(f"Following a script through {server.engine.name}")
     with doing, clients.connected(server) as (connection, socket):
         try:
             draw = _rehearsed(script, connection, server.engine)
