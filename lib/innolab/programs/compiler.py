@@ -15,9 +15,8 @@ _PROGRAMS = {
     "disk": ["disk.c", "disk_cache.c", "disk_device.c"],
     "handover": ["handover.c"],
     "tracer": ["tracer.c"],
-    "counter": ["counter.c"],
 }
-_LIBRARIES = {"disk", "counter"}
+_LIBRARIES = {"disk"}
 
 
 def command() -> list[str] | None:
