@@ -1,5 +1,6 @@
 """What each driver reports of a slice, against what the server saw."""
 
+import time
 from collections import Counter
 from contextlib import closing, contextmanager
 
@@ -82,6 +83,18 @@ def test_the_slowest_statement_is_named(server, driver):
         done = one_slice(load)
     assert done.slowest == "report, line 3" and 2000 <= done.slowest_ms <= done.max_ms
     assert len(done.ticks) == int(done.seconds * 10) >= 20
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("driver", WORKERS)
+def test_a_slice_lasts_from_the_first_workers_start_to_the_last_ones_end(server, driver):
+    with opened(server, driver, {"one": "SELECT 1;"}, processes=2) as load:
+        late = psutil.Process(load.pids[1])
+        late.suspend()
+        load.start(0.2, lambda: None)
+        time.sleep(0.6)
+        late.resume()
+        assert load.wait(120).seconds > 0.5
 
 
 @pytest.mark.slow

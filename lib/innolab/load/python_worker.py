@@ -131,7 +131,7 @@ def run_slice(pool: ThreadPoolExecutor, clients: list[Client], tally: Tally) -> 
     for future in wait([pool.submit(client.run, tally) for client in clients], return_when="FIRST_EXCEPTION").done:
         future.result()
     sleep(max(0, tally.deadline - monotonic_ns()) / SECOND)
-    ending = {"elapsed_ns": monotonic_ns() - tally.start, "backlog": sum(1 for _ in tally.arrivals or ())}
+    ending = {"start_ns": tally.start, "end_ns": monotonic_ns(), "backlog": sum(1 for _ in tally.arrivals or ())}
     print(
         "done",
         json.dumps(tally.totals | tally.counts | tally.slowest | ending | {"scripts": tally.scripts}),

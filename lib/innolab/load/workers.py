@@ -72,7 +72,8 @@ class Workers:
             whole.add(self._decode(done))
             transactions.update(done["tick_transactions"])
             queries.update(done["tick_queries"])
-        elapsed_ns = max(done["elapsed_ns"] for done in self._reports)
+        # The first workers' load can delay the start of the last, so the slice is longer than any one's part of it.
+        elapsed_ns = max(done["end_ns"] for done in self._reports) - min(done["start_ns"] for done in self._reports)
         whole.seconds = elapsed_ns / 1e9
         whole.ticks = [(transactions[tick], queries[tick]) for tick in map(str, range(elapsed_ns // TICK_NS))]
         return whole

@@ -216,10 +216,11 @@ static void print_scripts(void) {
     putchar('}');
 }
 
-static void report(int64_t elapsed, int64_t backlog) {
-    printf("done {\"elapsed_ns\":%" PRId64 ",\"transactions\":%" PRId64 ",\"queries\":%" PRId64 ",\"retries\":%" PRId64
+static void report(int64_t time, int64_t backlog) {
+    printf("done {\"start_ns\":%" PRId64 ",\"end_ns\":%" PRId64, start, time);
+    printf(",\"transactions\":%" PRId64 ",\"queries\":%" PRId64 ",\"retries\":%" PRId64
            ",\"backlog\":%" PRId64 ",\"max_ns\":%" PRId64,
-           elapsed, tally.transactions, tally.queries, tally.retries, backlog, tally.max_ns);
+           tally.transactions, tally.queries, tally.retries, backlog, tally.max_ns);
     printf(",\"slowest_ns\":%" PRId64 ",\"slowest_script\":%d,\"slowest_statement\":%d", tally.slowest_ns,
            tally.slowest_script, tally.slowest_statement);
     print_counts("errors", tally.by_code, tally.errors ? CODES : 0);
@@ -267,7 +268,7 @@ static void run_slice(int64_t length) {
         if (timers.count && timers.heap->due < wake) wake = timers.heap->due;
         io->wait(wake == FOREVER ? FOREVER : wake - time, wanted, deliver);
     }
-    report(time - start, arrivals - arrived);
+    report(time, arrivals - arrived);
 }
 
 int main(void) {
