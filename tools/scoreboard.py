@@ -24,9 +24,14 @@ HEADLINES = [
     ("socket_vs_tcp", "A socket gives", "With the CPUs full, a Unix socket gives **{}** times the QPS of TCP."),
     (
         "trx_list_contention",
-        "At 4096",
-        "MySQL 5.5 slows down as connections rise from 16 to 4,096, because each snapshot walks the list of open "
-        "transactions. Percona's cure for that keeps **{}** times as large a share of its own throughput.",
+        "Beside 4000 open readers, xtradb-5.6",
+        "Open transactions slow down MySQL 5.5's readers, because each snapshot walks their list. Beside 4,000 that "
+        "sit still, Percona's cure keeps **{}** times as large a share of its own throughput.",
+    ),
+    (
+        "trx_list_contention",
+        "At 4096 connections",
+        "With 4,096 busy connections in their place, both servers give way on 2 CPUs, and that factor is only **{}**.",
     ),
     (
         "flushing_tuning",
