@@ -53,6 +53,7 @@ def running(server, *sessions):
         ids = []
         for *before, last in sessions:
             connection = stack.enter_context(server.address("socket").connect(before))
+            wait_until(lambda own=connection: own.thread_id() not in at_work(server))  # it replies before it is done
             connection._execute_command(COMMAND.COM_QUERY, last.encode(errors="surrogateescape"))
             ids.append(connection.thread_id())
         wait_until(lambda: at_work(server).keys() >= set(ids))
