@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import innolab as lab
-from innolab.analysis.findings import Claim, judge, observed
+from innolab.analysis.findings import Claim, in_a_sentence, judge, observed
 from innolab.measuring.limits import limit
 
 
@@ -220,3 +220,10 @@ def test_what_limited_a_trial(client, server, disk, threads, expected):
         limit(client_busy=client, server_busy=server, disk_busy=disk, threads=threads, kept_rate=False, **cpus)
         == expected
     )
+
+
+@pytest.mark.parametrize(("article", "outside"), [(1.13, True), (1.22, False)])
+def test_a_caption_says_when_the_articles_size_lies_outside_the_interval(article, outside):
+    finding = judge(Claim("claim", article=article), lab.Estimate(1.25, 1.2, 1.3, 6))
+    sentence = in_a_sentence(finding, article)
+    assert sentence.startswith("REPRODUCED IN SIZE") and ("outside our interval" in sentence) == outside

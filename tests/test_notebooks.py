@@ -163,8 +163,8 @@ def test_given_the_cores_the_same_code_gives_a_verdict(tmp_path):
         "study"
     ].finish()
     undecided = findings[findings.verdict == "not_testable"]
-    assert undecided.index.tolist() == ["500k-best-of"]  # two cores' result opposes the article's
-    assert "no control" in undecided.why.item() and not findings.why.str.contains("lacks").any()
+    assert undecided.index.tolist() == ["500k-best-of", "500k-scaling"]  # two cores' results oppose the article's
+    assert undecided.why.str.contains("no control").all() and not findings.why.str.contains("lacks").any()
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)

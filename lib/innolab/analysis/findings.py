@@ -194,6 +194,8 @@ def in_a_sentence(finding: Finding, article: float | None) -> str:
     where = "This machine's figure, which is no evidence either way" if finding.verdict == "not_testable" else "Here"
     values = [f"{where}: {here}."] * bool(here) + ([] if article is None else [f"The article's: {article:.3g}."])
     said = outcome(finding.verdict, finding.match, finding.answer).upper()
+    if finding.match == "size" and article is not None and not finding.ci_low <= article <= finding.ci_high:
+        said += ", roughly: the article's value lies outside our interval"
     return " ".join([f"{said}. Claim: {finding.claim}.", *values])
 
 
