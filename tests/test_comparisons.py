@@ -105,3 +105,10 @@ def test_a_trial_records_the_work_that_it_did_not_do(study, capsys):
     assert 75 < trials.failed_pct["failing"] < 99 and trials.qps["failing"] == trials.tps["failing"]
     assert trials.outlasted.fillna("").to_dict() == {"failing": "", "slow": "script_1, line 2"}
     assert "of the transactions failed (script_1: " in said and "script_1, line 2 took longer" in said
+
+
+@pytest.mark.parametrize("name", ["engine", "series", "version"])
+def test_each_engine_has_its_own_baseline_whichever_column_names_it(name):
+    trials = pd.DataFrame({name: [*"aabb"], "threads": [1, 8, 1, 8], "repeat": 1, "tps": [100, 50, 400, 800]})
+    assert lab.relative(trials, "tps", to={"threads": 1}).tolist() == [1, 0.5, 1, 2]
+    assert lab.ratio(trials, "tps", {"threads": 8}, {"threads": 1}).value == pytest.approx(1)

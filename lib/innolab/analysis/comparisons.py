@@ -127,7 +127,8 @@ def _to_match(
     """
     matched: list[str] = []
     arm = [name for name in ("run", "experiment", "arm_id") if name in both] if "arm_id" in both else []
-    for name in both.columns.difference([*schema.RESULTS, *named, *_ORIGINS], sort=False):
+    results = set(schema.RESULTS) - (set() if "engine" in both else {"series", "version"})  # they then name the engine
+    for name in both.columns.difference([*results, *named, *_ORIGINS], sort=False):
         levels = both[name].map(str)
         if levels.groupby(_cells(both, arm)).nunique().max() > 1 if arm else _measured(both[name]):
             continue
