@@ -222,7 +222,7 @@ def test_what_limited_a_trial(client, server, disk, threads, expected):
     )
 
 
-@pytest.mark.parametrize(("article", "outside"), [(1.13, True), (1.22, False)])
+@pytest.mark.parametrize(("article", "outside"), [(1.13, True), (1.22, False), (1.301, False)])
 def test_a_caption_says_when_the_articles_size_lies_outside_the_interval(article, outside):
     finding = judge(Claim("claim", "3.6m-socket", article=article), lab.Estimate(1.25, 1.2, 1.3, 6))
     sentence = in_a_sentence(finding, article)

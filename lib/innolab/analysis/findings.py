@@ -195,7 +195,8 @@ def in_a_sentence(finding: Finding, article: float | None) -> str:
     values = [f"{where}: {here}."] * bool(here) + ([] if article is None else [f"The article's: {article:.3g}."])
     said = outcome(finding.verdict, finding.match, finding.answer).upper()
     if finding.match == "size" and article is not None and not finding.ci_low <= article <= finding.ci_high:
-        said += ", roughly: the article's value lies outside our interval"
+        at_the_edge = f"{article:.3g}" in (f"{finding.ci_low:.3g}", f"{finding.ci_high:.3g}")
+        said += f", roughly: the article's value lies {'at the edge of' if at_the_edge else 'outside'} our interval"
     return " ".join([f"{said}. Claim: {finding.claim}.", *values])
 
 
