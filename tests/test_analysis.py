@@ -222,8 +222,9 @@ def test_what_limited_a_trial(client, server, disk, threads, expected):
     )
 
 
-@pytest.mark.parametrize(("article", "outside"), [(1.13, True), (1.22, False), (1.301, False)])
-def test_a_caption_says_when_the_articles_size_lies_outside_the_interval(article, outside):
+@pytest.mark.parametrize(("article", "place"), [(1.13, "outside"), (1.22, "inside"), (1.301, "at the edge of")])
+def test_a_caption_says_when_the_articles_size_lies_outside_the_interval(article, place):
     finding = judge(Claim("claim", "3.6m-socket", article=article), lab.Estimate(1.25, 1.2, 1.3, 6))
     sentence = in_a_sentence(finding, article)
-    assert sentence.startswith("REPRODUCED IN SIZE") and ("outside our interval" in sentence) == outside
+    assert sentence.startswith("REPRODUCED IN SIZE") and ("outside our interval" in sentence) == (place == "outside")
+    assert ("at the edge of our interval" in sentence) == (place == "at the edge of")
