@@ -178,6 +178,31 @@ def test_the_step_in_scans_is_found_and_its_function_named():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("engine", "sql"),
+    [
+        ("mysql-5.5", "SELECT DISTINCT k FROM sbtest1 WHERE id < 3 ORDER BY k;"),  # has long string instructions
+        ("mysql-8.4", "BEGIN;\nSELECT c FROM sbtest1 WHERE id = 5;\nCOMMIT;"),
+    ],
+)
+def test_a_count_agrees_with_a_trace(engine, sql):
+    require(stepper.missing())
+    count = lab.count_instructions({"one": engine}, {"script": sql}, SMALL, QUIET).iloc[0]
+    with lab.sandbox(engine, SMALL, QUIET) as server:
+        trace = lab.trace(server, sql.replace(";", "").splitlines())
+    assert count.instructions == pytest.approx(trace.instructions, rel=0.03)
+    assert count.code_bytes == pytest.approx(trace.code_bytes, rel=0.03)
+
+
+@pytest.mark.slow
+def test_a_count_survives_a_statement_that_starts_threads():
+    require(stepper.missing())
+    scripts = {"parallel": "CHECK TABLE sbtest1;", "next": "DO 1;"}
+    counts = lab.count_instructions({"one": "mysql-8.4"}, scripts, lab.sbtest(tables=1, rows=20), QUIET)
+    assert (counts.instructions > 5000).all()
+
+
+@pytest.mark.slow
 def test_a_script_that_an_engine_refuses_is_named_with_its_line(tmp_path):
     (tmp_path / "new.sql").write_text("SELECT 1;\nWITH one AS (SELECT 1) SELECT * FROM one;\n")
     with pytest.raises(lab.LabError, match=r"On mysql-5.7.20, .*new.sql, line 2: .* error 1064"):

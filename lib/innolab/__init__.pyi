@@ -11,6 +11,7 @@ from .analysis.plots import plot_bars as plot_bars
 from .analysis.plots import plot_curves as plot_curves
 from .analysis.plots import plot_ratios as plot_ratios
 from .analysis.plots import plot_versus as plot_versus
+from .analysis.precision import repeats_needed as repeats_needed
 from .analysis.rates import rates as rates
 from .analysis.style import palette as palette
 from .builds.bolt import Bolt as Bolt

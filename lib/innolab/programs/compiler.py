@@ -15,8 +15,9 @@ _PROGRAMS = {
     "disk": ["disk.c", "disk_cache.c", "disk_device.c"],
     "handover": ["handover.c"],
     "tracer": ["tracer.c"],
+    "counter": ["counter.c"],
 }
-_LIBRARIES = {"disk"}
+_LIBRARIES = {"disk", "counter"}
 
 
 def command() -> list[str] | None:

@@ -34,11 +34,11 @@ def bisect_releases(
     def count(*places: int) -> list[float]:
         engines = builds.install(specs[place] for place in places)
         for place, engine, found in zip(
-            places, engines, counting.traces(engines, scripts, data, settings), strict=True
+            places, engines, counting.counts(engines, scripts, data, settings), strict=True
         ):
             table.loc[place, ["compiler", "order"]] = builds.compiler(engine), table["order"].count() + 1
-            if trace := found["workload"]:
-                table.loc[place, "instructions"] = trace.instructions
+            if counted := found["workload"]:
+                table.loc[place, "instructions"] = counted.instructions
         return table["instructions"][list(places)].tolist()
 
     table.loc[list(narrow(len(table), count)), "side"] = ["before", "after"]

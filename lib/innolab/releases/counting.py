@@ -1,4 +1,4 @@
-"""Trace one transaction of each script, on several engines at once."""
+"""Count or trace one transaction of each script, on several engines at once."""
 
 import os
 import threading
@@ -7,20 +7,20 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import partial
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 
 from innolab import locks, progress
 from innolab.load import dry_run, fetching
+from innolab.processes import Placement
 from innolab.releases import bench, builds
 from innolab.servers import snapshots
 from innolab.servers.connection import Connection, SqlError
 from innolab.servers.engines import Engine
 from innolab.servers.sandbox import Sandbox
-from innolab.tracing import clients, following, statement
+from innolab.tracing import clients, counter, following, statement
 from innolab.tracing.code import Code
-from innolab.tracing.statement import Trace
 from innolab.workloads import catalog
 from innolab.workloads.datasets import Dataset
 from innolab.workloads.script import Script, Statement
@@ -30,40 +30,70 @@ _MORE_FOR_WRITES = 300  # InnoDB takes its 128 rollback segments in turn, and th
 _MOST_ROWS = 2000  # a row takes over 2,000 instructions, so a trace of more would only run into its limit
 _MOST_AT_ONCE = 4  # engines; the steps of all are decoded in this one process
 
+_Found = TypeVar("_Found")
+_Look = Callable[[int, following.Client, Code], _Found]  # follows a client's requests through the process
+
 
 def count_instructions(
     engines: Mapping[str, str], workloads: Mapping[str, catalog.Source], data: Dataset, settings: Mapping[str, Any]
 ) -> pd.DataFrame:
     """For one transaction of each script on each engine. The counts are empty where it is too long to trace."""
-    found = traces(builds.install(engines.values()), bench.scripts(workloads, data), data, settings)
+    found = counts(builds.install(engines.values()), bench.scripts(workloads, data), data, settings)
     rows = [
-        (label, name, trace and trace.instructions, trace and trace.code_bytes)
+        (label, name, count and count.instructions, count and count.code_bytes)
         for label, by_script in zip(engines, found, strict=True)
-        for name, trace in by_script.items()
+        for name, count in by_script.items()
     ]
     table = pd.DataFrame(rows, columns=["engine", "workload", "instructions", "code_bytes"])
     return table.astype({"instructions": float, "code_bytes": float})
 
 
-def traces(
+def counts(
     engines: Iterable[Engine], scripts: Mapping[str, Script], data: Dataset, settings: Mapping[str, Any]
-) -> list[dict[str, Trace | None]]:
+) -> list[dict[str, counter.Count | None]]:
+    def prepare(stack: ExitStack) -> tuple[Placement, _Look[counter.Count]]:
+        own = stack.enter_context(counter.opened())
+        return own.placement, own.count
+
+    return _on_each(list(engines), scripts, data, settings, prepare)
+
+
+def calls(
+    engines: Iterable[Engine], scripts: Mapping[str, Script], data: Dataset, settings: Mapping[str, Any]
+) -> list[dict[str, pd.DataFrame | None]]:
+    """As in a trace's table of calls."""
+
+    def look(pid: int, client: following.Client, code: Code) -> pd.DataFrame:
+        with following.follow(pid, [client], code) as (followed,):
+            return statement.tables(followed.walk, [""] * len(followed.ends), followed.ends).calls
+
+    return _on_each(list(engines), scripts, data, settings, lambda _: (Placement(), look))
+
+
+def _on_each(
+    engines: list[Engine],
+    scripts: Mapping[str, Script],
+    data: Dataset,
+    settings: Mapping[str, Any],
+    prepare: Callable[[ExitStack], tuple[Placement, _Look[_Found]]],
+) -> list[dict[str, _Found | None]]:
     """Each engine in a thread, with a CPU to itself. The servers come and go one by one, and all stop on an error."""
-    engines, cpus, stopping = list(engines), SimpleQueue[int](), threading.Event()
+    cpus, stopping = SimpleQueue[int](), threading.Event()
     one_by_one, running = threading.Lock(), list[Sandbox]()
     for cpu in sorted(os.sched_getaffinity(0))[:_MOST_AT_ONCE]:
         cpus.put(cpu)
 
-    def on(engine: Engine) -> dict[str, Trace | None]:
+    def on(engine: Engine) -> dict[str, _Found | None]:
         cpu, stack = cpus.get(), ExitStack()
         try:
             with one_by_one:
-                server = stack.enter_context(bench.started(engine, data, settings))
+                placement, look = prepare(stack)
+                server = stack.enter_context(bench.started(engine, data, settings, placement))
             running.append(server)
             assert server.pid
             os.sched_setaffinity(server.pid, {cpu})  # of its first thread, from which a trace takes its CPU
             bound, code = bench.bound(scripts, server), stack.enter_context(closing(Code(server.pid)))
-            return {name: _trace(server, script, code) for name, script in bound.items() if not stopping.is_set()}
+            return {name: _follow(server, one, code, look) for name, one in bound.items() if not stopping.is_set()}
         finally:
             cpus.put(cpu)
             with one_by_one:
@@ -82,15 +112,13 @@ def traces(
             pool.shutdown(cancel_futures=True)
 
 
-def _trace(server: Sandbox, script: Script, code: Code) -> Trace | None:
+def _follow(server: Sandbox, script: Script, code: Code, look: _Look[_Found]) -> _Found | None:
     assert server.pid
-    with clients.connected(server) as (connection, socket):
+    doing = progress.task(f"Following a script through {server.engine.name}")
+    with doing, clients.connected(server) as (connection, socket):
         try:
             draw = _rehearsed(script, connection, server.engine)
-            client = following.Client(socket, _requests(script, connection, draw))
-            with following.follow(server.pid, [client], code, memory=False) as (followed,):
-                texts = [one.text() for one in script.statements()]
-                return statement.tables(followed.walk, texts, followed.ends)
+            return look(server.pid, following.Client(socket, _requests(script, connection, draw)), code)
         except following.TooLong:
             progress.note(f"On {server.engine.name}, {script.source} is too long to trace.")
         except SqlError as error:

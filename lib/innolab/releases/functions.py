@@ -34,8 +34,8 @@ def function_changes(
 ) -> pd.DataFrame:
     """Trace a script on two engines, and give a row for each function, with the largest gain first."""
     scripts = bench.scripts({"workload": workload}, data)
-    before, after = (one["workload"] for one in counting.traces(builds.install(pair.values()), scripts, data, settings))
-    return compare(before.calls, after.calls) if before and after else pd.DataFrame(columns=COLUMNS)
+    before, after = (one["workload"] for one in counting.calls(builds.install(pair.values()), scripts, data, settings))
+    return pd.DataFrame(columns=COLUMNS) if before is None or after is None else compare(before, after)
 
 
 @dataclass

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import iced_x86 as iced
+import numpy as np
 from iced_x86 import FlowControl, Mnemonic, OpAccess, OpKind, Register
 
 from innolab.tracing import stepper, symbols
@@ -91,6 +92,11 @@ class Code(dict[int, Instruction]):
             return os.pread(self._memory, size, address)
         except (OSError, OverflowError):
             return b""
+
+    def bytes_touched(self, addresses: np.ndarray) -> int:
+        """The size of the cache lines in which the instructions at these addresses lie."""
+        found = map(self._decode, np.unique(addresses).tolist())
+        return LINE * len({edge // LINE for one in found for edge in (one.ip, one.next_ip - 1)})
 
     def locate(self, address: int) -> tuple[str, int]:
         """The file that some code comes from, and the address that the file itself gives it."""

@@ -35,9 +35,9 @@ class Client:
 
 class Followed:
     def __init__(
-        self, walk: Walk, thread: int, steps: stepper.Stepper, client: Client, pool: ThreadPoolExecutor
+        self, code: Code, thread: int, steps: stepper.Stepper, client: Client, pool: ThreadPoolExecutor
     ) -> None:
-        self.walk = walk
+        self.walk = Walk(code)
         self.ends: list[int] = []  # of each request, in instructions
         self._thread, self._stepper, self._socket, self._pool = thread, steps, client.socket, pool
         self._requests = deque(client.requests)
@@ -78,9 +78,7 @@ class Followed:
 
 
 @contextmanager
-def follow(
-    pid: int, clients: Sequence[Client], decoded: Code | None = None, memory: bool = True
-) -> Iterator[list[Followed]]:
+def follow(pid: int, clients: Sequence[Client], decoded: Code | None = None) -> Iterator[list[Followed]]:
     """The clients' threads take short turns. So they run at once, each with objects of its own, and never contend.
 
     Several traces of one process can share its `decoded` code, which saves each of them a second or two.
@@ -93,9 +91,9 @@ def follow(
             stack.callback(pool.shutdown, wait=False)
             followed = []
             for number, client in enumerate(clients):
-                thread = _thread_on(client.socket, pid, code)
+                thread = thread_on(client.socket, pid, code)
                 steps = stack.enter_context(stepper.attached(thread, cpus[number % len(cpus)]))  # for per-CPU counters
-                followed.append(Followed(Walk(code, memory), thread, steps, client, pool))
+                followed.append(Followed(code, thread, steps, client, pool))
             _run(followed, show)
         yield followed
 
@@ -117,7 +115,7 @@ def _run(followed: list[Followed], show: Callable[[str], None]) -> None:
             )
 
 
-def _thread_on(socket: int, pid: int, code: Code) -> int:
+def thread_on(socket: int, pid: int, code: Code) -> int:
     deadline = time.monotonic() + processes.patience()
     while time.monotonic() < deadline:
         for thread in sorted(map(int, os.listdir(f"/proc/{pid}/task")), reverse=True):

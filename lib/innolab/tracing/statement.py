@@ -62,11 +62,10 @@ def tables(walk: Walk, script: list[str], ends: list[int]) -> Trace:
     for number, (start, end) in enumerate(zip(calls.start, calls.end, strict=True)):
         innermost[start:end] = number
     calls["own"] = np.bincount(innermost, minlength=len(calls))
-    code = [walk.code[address].decoded for address in np.unique(addresses).tolist()]
     holds = sorted(walk.holds.done, key=lambda hold: hold.start)
     return Trace(
         instructions=count,
-        code_bytes=LINE * len({edge // LINE for one in code for edge in (one.ip, one.next_ip - 1)}),
+        code_bytes=walk.code.bytes_touched(addresses),
         statements=pd.DataFrame({"sql": script, "start": [0, *ends[:-1]], "end": ends}),
         steps=pd.DataFrame(
             {"address": addresses, "function": pd.Categorical(calls.function)[innermost], "call": innermost}

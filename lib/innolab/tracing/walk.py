@@ -24,9 +24,8 @@ class Written:
 class Walk:
     calls: Calls
 
-    def __init__(self, code: Code, memory: bool = True) -> None:
-        """Without `memory` it is quicker, and finds no writes, atomics or locks."""
-        self.code, self.holds, self._memory = code, Holds(), memory
+    def __init__(self, code: Code) -> None:
+        self.code, self.holds = code, Holds()
         self.addresses = array("Q")  # of each instruction
         self.steps = 0  # which are more, since a string instruction takes several
         self.system_calls: list[tuple[int, int, str]] = []  # when, its number, and the function
@@ -61,7 +60,7 @@ class Walk:
 
     def _execute(self, before: Registers, after: Registers) -> None:
         instruction, at = self.code[before[RIP]], len(self.addresses)
-        if self._memory and instruction.memory:
+        if instruction.memory:
             self._touch(instruction, before, after, at)
         if instruction.repeats and after[RIP] == before[RIP]:
             return
