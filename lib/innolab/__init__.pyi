@@ -43,6 +43,7 @@ from .releases.bisection import bisect_releases as bisect_releases
 from .releases.counting import count_instructions as count_instructions
 from .releases.functions import function_changes as function_changes
 from .releases.published import published_versions as published_versions
+from .releases.steadying import at_usual_speed as at_usual_speed
 from .releases.survey import survey_engines as survey_engines
 from .results.folder import read_run as read_run
 from .results.run import Run as Run
