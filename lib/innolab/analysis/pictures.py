@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import matplotlib.pyplot as plt
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.text import Annotation
 
 from innolab import kernel
 from innolab.analysis import labels
@@ -43,7 +44,11 @@ class Picture:
     def __init__(self, name: str = "", remarks: Sequence[str] = (), data: pd.DataFrame | None = None) -> None:
         """Takes over the current figure. With `data`, it is also saved as SVG, beside its numbers."""
         self._figure, self.name, self._remarks, self._data = plt.gcf(), name, remarks, data
-        self._caption = self._figure.text(0.01, -0.01, "", va="top", fontsize=8, color=GREY, in_layout=True)
+        self._verdicts = self._figure.text(0.01, -0.01, "", va="top", fontsize=10, in_layout=True)
+        below: dict[str, Any] = {"xycoords": self._verdicts, "xytext": (0, -5), "textcoords": "offset points"}
+        self._small_print = self._figure.add_artist(
+            Annotation("", (0, 0), va="top", fontsize=8, color=GREY, clip_on=False, **below)
+        )
         self._display_id = ""
         self._scales: list[Axes] = []
         self.shown: Shown | None = None  # in a notebook
@@ -56,11 +61,14 @@ class Picture:
             ax.remove()
         self._scales = [self._figure.add_axes((0.36, -(n + 0.62) * step, 0.5, 0.3 * step)) for n in range(len(sizes))]
         for ax, size in zip(self._scales, sizes, strict=True):
+            if ax is not self._scales[0]:
+                ax.sharex(self._scales[0])
             _draw_scale(ax, size)
-        self._caption.set_y(-0.01 - step * len(sizes))
-        width = int(self._figure.get_figwidth() * 16)
+        self._verdicts.set_y(-0.02 - step * len(sizes))
+        for text, lines, an_inch in ((self._verdicts, verdicts, 13), (self._small_print, self._remarks, 16.5)):
+            width = int(self._figure.get_figwidth() * an_inch)
+            text.set(text="\n".join(textwrap.fill(line, width) for line in lines if line), visible=True)
         caption = [line for line in (*verdicts, *self._remarks) if line]
-        self._caption.set(text="\n".join(textwrap.fill(line, width) for line in caption), visible=True)
         if folder:
             folder.mkdir(parents=True, exist_ok=True)
             for kind in ("png",) if self._data is None else ("png", "svg"):
@@ -69,7 +77,7 @@ class Picture:
             if self._data is not None:
                 store.write_table(folder, self.name, self._data)
         if kernel.shell():
-            self._caption.set_visible(False)
+            plt.setp([self._verdicts, self._small_print], visible=False)
             self._figure.savefig(png := io.BytesIO(), format="png", dpi="figure", bbox_inches="tight")
             self.shown = Shown(base64.b64encode(png.getvalue()).decode(), self._in_words(verdicts), caption)
             self._show(self.shown)
