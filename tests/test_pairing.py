@@ -80,6 +80,7 @@ def test_writers_run_at_once_and_swap_their_cpus(study):
     ("options", "design", "slices", "side_by_side", "why"),
     [
         ({}, {}, True, False, ""),
+        ({}, {"paired": "unbroken"}, False, True, ""),
         ({"workload": "update"}, {}, False, True, ""),
         ({"settings": {"innodb_buffer_pool_size": "8M"}}, {}, False, True, ""),
         ({"workload": "update", "rate": 100}, {}, False, False, "a fixed rate"),
@@ -90,7 +91,7 @@ def test_writers_run_at_once_and_swap_their_cpus(study):
 def test_the_lab_chooses_how_to_pair(options, design, slices, side_by_side, why):
     require(not topology.shares(2) and "two arms side by side need two cores")
     trials = [setup.Trial(n, {"arm": n}, setup.for_arm({"arm": n}, options)) for n in (1, 2)]
-    summary = plan.make("x", trials, Design(paired=True, **design)).summary
+    summary = plan.make("x", trials, Design(**{"paired": True} | design)).summary
     assert (bool(summary["slice_s"]), summary["side_by_side"]) == (slices, side_by_side)
     assert why in " ".join(summary["notes"]) and bool(why) == bool(summary["notes"])
 

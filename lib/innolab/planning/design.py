@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 from innolab.errors import LabError, did_you_mean
 from innolab.planning.setup import Trial
 from innolab.store import description
+
+Pairing = bool | Literal["unbroken"] | None  # the word rules out slices
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,7 @@ class Design:
     tolerant: bool = False  # a server that will not start is a failed trial, and not the end of the run
     seed: int = 1
     careful: bool = True  # a group waits for the disk to settle, and is measured again if other work disturbs it
-    paired: bool | None = False  # the lab chooses how; None leaves it to the lab whether to, as well
+    paired: Pairing = False  # the lab chooses how; None leaves it to the lab whether to, as well
     shares_disk: bool = False  # a pilot found the arms waiting for the real disk
 
     def settled(self, trials: Sequence[Trial]) -> "Design":

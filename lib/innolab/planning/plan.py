@@ -130,7 +130,7 @@ def _method(trials: Sequence[Trial], design: Design) -> tuple[float | None, bool
     """The length of a slice, or whether the arms run side by side, or why they run alone although `paired`."""
     if not design.paired or not trials:
         return design.slice_s, False, None
-    if methods.can_take_turns([trial.setup for trial in trials]):
+    if design.paired != "unbroken" and methods.can_take_turns([trial.setup for trial in trials]):
         return design.slice_s or 0.05, False, None
     if design.shares_disk:
         return None, False, "they wait for the real disk, and side by side would wait for each other"

@@ -14,7 +14,7 @@ from innolab.analysis import articles, comparisons, findings, pictures, plots, s
 from innolab.analysis.intervals import Estimate
 from innolab.errors import LabError, listed
 from innolab.measuring import repeats as by_need
-from innolab.planning.design import Design
+from innolab.planning.design import Design, Pairing
 from innolab.results import folder as store
 from innolab.results import schema, sources
 from innolab.results.run import Run
@@ -105,7 +105,7 @@ class Study:
         group_by: Sequence[str] = (),
         block_by: Sequence[str] = (),
         tolerant: bool = False,
-        paired: bool | None = None,
+        paired: Pairing = None,
         estimate: by_need.Estimator | None = None,
         precision: float | None = None,
         family: str = "",
