@@ -132,3 +132,13 @@ def test_a_process_that_the_lab_did_not_start_counts_as_other_work():
     os.system("(timeout 1.2 sh -c 'while :; do :; done' &) >/dev/null 2>&1")
     time.sleep(1)
     assert sum(neighbours.shares().values()) > 50 / len(os.sched_getaffinity(0))
+
+
+@pytest.mark.slow
+def test_a_probes_missing_file_is_not_blamed_on_the_sandbox(study, tmp_path):
+    def probe(server):
+        yield
+        (tmp_path / "absent.txt").read_text()
+
+    with pytest.raises(lab.LabError, match=r"A probe failed: .*absent\.txt"):
+        study.measure("load", [{}], probes=[probe], **BRIEF)

@@ -4,7 +4,7 @@ import os
 import random
 import shlex
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import accumulate, islice
@@ -139,7 +139,7 @@ def _measure(group: Group, servers: list[Instance], stack: ExitStack, pulse: Cal
 
     probes = [(arm, stack.enter_context(closing(p(Server(arm.server))))) for arm in arms for p in arm.load.probes]
     for _, probe in probes:
-        next(probe)
+        _advance(probe)
     neighbours = cpu.Neighbours()
     if group.slice_s:
         pairing.take_turns(arms, group.slice_s, order, group.design.careful)
@@ -150,12 +150,20 @@ def _measure(group: Group, servers: list[Instance], stack: ExitStack, pulse: Cal
     taken = neighbours.shares()
     probed: dict[DrivenArm, dict[str, Any]] = {arm: {"trials": {}} for arm in arms}
     for arm, probe in probes:
-        try:
-            next(probe)
-        except StopIteration as end:
-            found = dict(end.value or {})
-            probed[arm] |= found | {"trials": {**probed[arm]["trials"], **found.get("trials", {})}}
+        found = _advance(probe)
+        probed[arm] |= found | {"trials": {**probed[arm]["trials"], **found.get("trials", {})}}
     return [_result(trial, arm, taken, probed[arm], group) for trial, arm in zip(group.trials, arms, strict=True)]
+
+
+def _advance(probe: Iterator[Any]) -> dict[str, Any]:
+    """Run a probe up to its yield, or to its end. Returns what it found."""
+    try:
+        next(probe)
+    except StopIteration as end:
+        return dict(end.value or {})
+    except OSError as error:
+        raise LabError(f"A probe failed: {error}. Finished trials are kept.") from error
+    return {}
 
 
 def _bound(trials: list[Trial], server: Instance) -> dict[int, Setup]:
