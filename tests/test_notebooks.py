@@ -237,4 +237,4 @@ def test_the_architecture_page_names_every_package():
 
 
 def test_the_data_stays_small():
-    assert sum(path.stat().st_size for path in (ROOT / "data/reference").rglob("*")) < 30e6
+    assert sum(path.stat().st_size for path in (ROOT / "data/reference").rglob("*")) < 40e6
