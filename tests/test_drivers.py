@@ -67,9 +67,11 @@ def test_oltp_scripts_match_sysbenchs_own(study, workload):
     counts = run.table("digests")
     counts["statement"] = counts.statement.map(lambda text: re.sub(r"sbtest\d", "sbtest", text))
     counts = counts.pivot_table("n", "statement", "driver", aggfunc="sum")
-    per_transaction = counts / counts.loc["COMMIT"]
+    # A digest is counted after its reply, so the COMMIT before either end of the probe can fall on the wrong side.
+    assert (counts.loc["COMMIT"] - counts.loc["BEGIN"]).abs().max() <= 1
+    per_transaction = counts.drop("COMMIT") / counts.loc["BEGIN"]
     assert per_transaction["native"].to_dict() == per_transaction["sysbench"].to_dict()
-    assert per_transaction["native"].sum() == {"oltp_read_only": 16, "oltp_read_write": 20}[workload]
+    assert per_transaction["native"].sum() == {"oltp_read_only": 15, "oltp_read_write": 19}[workload]
 
 
 def test_every_driver_draws_the_same_kinds_of_values(study, driver):

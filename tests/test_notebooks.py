@@ -85,7 +85,8 @@ def test_every_figure_replays_from_its_own_cells(tmp_path, figure_id):
     )
     assert figure_id in set(pd.read_csv(tmp_path / "findings.csv").figure_id)
     ratios = pd.read_csv(ROOT / "data/articles/effects.csv").query("figure_id == @figure_id and unit == 'ratio'")
-    assert all(f"the article: {value:.3g}" in picture for value in ratios.value)
+    shows_speed = not (tmp_path / f"figures/{figure_id}-here.png").exists()  # or else a trace stands in for it
+    assert all((f"the article: {value:.3g}" in picture) == shows_speed for value in ratios.value)
 
 
 def other_boot(folder, **changes):
