@@ -44,9 +44,6 @@ def test_a_lessons_exercise_says_whether_it_needs_a_server(name):
 def test_one_exercise_works_in_a_replay(name):
     (words,) = [words for _, words in exercises(name) if "works in a replay" in words]
     notebook, values, changes = as_worded(name, words)
-    if not values and "run it again" in words:  # the student stops at the cell that was changed
-        pairs = enumerate(zip(notebook.cells, notebooks.load(name).cells, strict=True))
-        del notebook.cells[1 + max(number for number, (new, old) in pairs if new.source != old.source) :]
     assert changes and execute_here(notebook, mode="replay", **values)["study"]
 
 

@@ -150,20 +150,19 @@ def _measure(group: Group, servers: list[Instance], stack: ExitStack, pulse: Cal
     taken = neighbours.shares()
     probed: dict[DrivenArm, dict[str, Any]] = {arm: {"trials": {}} for arm in arms}
     for arm, probe in probes:
-        found = _advance(probe)
-        probed[arm] |= found | {"trials": {**probed[arm]["trials"], **found.get("trials", {})}}
+        try:
+            _advance(probe)
+        except StopIteration as end:
+            found = dict(end.value or {})
+            probed[arm] |= found | {"trials": {**probed[arm]["trials"], **found.get("trials", {})}}
     return [_result(trial, arm, taken, probed[arm], group) for trial, arm in zip(group.trials, arms, strict=True)]
 
 
-def _advance(probe: Iterator[Any]) -> dict[str, Any]:
-    """Run a probe up to its yield, or to its end. Returns what it found."""
+def _advance(probe: Iterator[Any]) -> None:
     try:
         next(probe)
-    except StopIteration as end:
-        return dict(end.value or {})
     except OSError as error:
         raise LabError(f"A probe failed: {error}. Finished trials are kept.") from error
-    return {}
 
 
 def _bound(trials: list[Trial], server: Instance) -> dict[int, Setup]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from scipy.stats import trim_mean
 
 from innolab.results import sources
 from innolab.results.run import Run
@@ -52,9 +53,7 @@ def at_usual_speed(runs: Sequence[Run], factor: str, by: Sequence[str]) -> pd.Da
 
 
 def _trimmed(values: pd.Series) -> float:
-    """As scipy's trim_mean, whose checks would take most of the analysis's time."""
-    cut = int(_TRIMMED * len(values))
-    return float(np.sort(values.to_numpy())[cut : len(values) - cut].mean())
+    return float(trim_mean(values.to_numpy(), _TRIMMED))
 
 
 def _sensitivities(slices: pd.DataFrame, arm: list[str]) -> pd.Series:
