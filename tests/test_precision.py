@@ -45,7 +45,7 @@ def test_the_rule_does_not_look_at_where_the_estimate_lies():
 def test_repeats_are_added_as_far_as_the_minutes_go_and_a_finished_run_can_be_extended(tmp_path):
     def session(minutes):
         study = lab.Study("test", {"run_dir": tmp_path / "run", "minutes": minutes})
-        options = BRIEF | {"engine": "mysql-5.5", "repeats": 2, "seconds": 0.1, "precision": 1e9}
+        options = BRIEF | {"engine": "mysql-5.5", "repeats": 2, "seconds": 1, "precision": 1e9}
         trials = study.measure("load", [{}], estimate=lambda trials: lab.mean(trials.qps), **options).trials
         why = study.claim("it serves queries", lab.mean(trials.qps), null=0).why.item()
         study.finish()
