@@ -97,6 +97,14 @@ def test_an_arm_that_did_other_work_gets_no_verdict(ours, theirs, column, why):
     assert ("doubt" in lab.ratios(trials, column, "transport", "tcp")) == bool(why)
 
 
+@pytest.mark.parametrize(("paused", "repeats", "doubted"), [([1], 3, False), ([1, 2], 3, True), ([1], 2, True)])
+def test_one_long_pause_among_several_trials_does_not_forbid_a_verdict(paused, repeats, doubted):
+    trials = table([{**SOCKET, "tps": 5000}, {**TCP, "tps": 1000}]).query("repeat <= @repeats")
+    late = trials.transport.eq("socket") & trials.repeat.isin(paused)
+    trials = trials.assign(outlasted=late.map({True: "report, line 3", False: None}))
+    assert bool(lab.ratio(trials, "tps", SOCKET, TCP).doubt) == doubted
+
+
 @pytest.mark.slow
 def test_a_trial_records_the_work_that_it_did_not_do(study, capsys):
     mixes = {"failing": {"INSERT INTO sbtest1 (id) VALUES (1);": 9, "SELECT 1;": 1}, "slow": "DO 1;\nDO SLEEP(0.5);"}

@@ -8,9 +8,12 @@ from innolab.results.run import Run
 TRUE_RATIO = 0.8
 
 
-def measured(random, name="first", repeats=5, luck=0.0, speeds=None, turns=(30, 30), first_id=0):
-    """An old and a new engine. The new one follows the machine's speed 1.3 times as closely."""
-    trials, slices = [], []
+def measured(random, name="first", repeats=5, luck=0.0, speeds=None, turns=(30, 30), first_id=0, one_core=()):
+    """An old and a new engine. The new one follows the machine's speed 1.3 times as closely.
+
+    In the first slices of each repeat that `one_core` gives, the CPUs share a core, which slows the new one.
+    """
+    trials, slices, shared = [], [], []
     speeds = random.normal(0, 0.2, repeats) if speeds is None else np.array(speeds)
     for repeat, level in enumerate(speeds - (speeds.mean() if name == "first" else 0), 1):
         machine = level + random.normal(0, 0.08, max(turns))
@@ -18,10 +21,13 @@ def measured(random, name="first", repeats=5, luck=0.0, speeds=None, turns=(30, 
             noise = random.normal(0, luck) + random.normal(0, 0.01, max(turns))
             qps = (1000 * share * np.exp(follows * machine + noise))[: turns[arm_id]]
             row = {"trial_id": first_id + len(trials), "experiment": name, "repeat": repeat, "arm_id": arm_id}
+            if engine == "new" and repeat in one_core:
+                qps[: one_core[repeat]] *= 0.6
+                shared += [(row["trial_id"], number) for number in range(one_core[repeat])]
             trials.append(row | {"engine": engine, "workload": "w", "qps": qps.mean(), "tps": qps.mean() / 2})
             slices.append(pd.DataFrame({"trial_id": row["trial_id"], "phase": "measure", "qps": qps}))
     tables = {"trials": pd.DataFrame(trials).assign(status="ok"), "intervals": pd.concat(slices, ignore_index=True)}
-    return Run(tables, {})
+    return Run(tables | {"shared_core": pd.DataFrame(shared, columns=["trial_id", "slice"])}, {})
 
 
 def ratio(*runs, column="qps"):
@@ -54,3 +60,15 @@ def test_arms_that_did_not_meet_in_every_round_are_not_corrected():
     trials = lab.at_usual_speed([measured(np.random.default_rng(4), turns=(30, 7))], "engine", ["workload"])
     assert (trials.machine_speed == 1).all()
     assert trials.qps.tolist() == pytest.approx(trials.plain_qps.tolist(), rel=0.05)
+
+
+def test_rounds_on_one_core_are_left_out_and_so_is_a_repeat_that_has_few_others():
+    run = measured(np.random.default_rng(5), one_core={1: 15, 3: 25})
+    assert ratio(run, column="plain_qps").value < 0.97 * TRUE_RATIO
+    assert ratio(run).n == 4 and ratio(run).half_width < 0.01
+    assert ratio(run).value == pytest.approx(TRUE_RATIO, rel=0.01)
+
+
+def test_a_machine_that_always_has_one_core_is_measured_as_it_is():
+    run = measured(np.random.default_rng(6), speeds=[0] * 5, one_core=dict.fromkeys(range(1, 6), 30))
+    assert ratio(run).n == 5 and ratio(run).value == pytest.approx(0.6 * TRUE_RATIO, rel=0.01)

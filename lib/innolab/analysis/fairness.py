@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 RATE_KEPT = 0.95  # the share of the offered rate that must have been started
+_SEVERAL = 3
 _WHOLE_MIX = "its transactions"
 
 
@@ -25,7 +26,8 @@ def doubt(top: pd.DataFrame, bottom: pd.DataFrame, column: str, of: str, to: str
 
 def shortfall(trials: pd.DataFrame, latency: bool = True) -> str:
     """What makes these trials' figures reflect the length of the trial, and not the server."""
-    if "outlasted" in trials and trials["outlasted"].notna().any():
+    # Once among several trials, that is a pause like any other, and it widens the interval by itself.
+    if "outlasted" in trials and trials["outlasted"].count() > (len(trials) >= _SEVERAL):
         return f"the statement at {trials['outlasted'].dropna().iloc[0]} took longer than the whole trial"
     if latency and {"rate", "tps"} <= set(trials) and trials["rate"].notna().any():
         started = trials["tps"] / (1 - _column(trials, "failed_pct") / 100) / trials["rate"].astype(float)

@@ -50,6 +50,7 @@ class DrivenArm:
         spent = checks.DRY_RUNS * (len(setup.scripts) + len(setup.beside_scripts)) * connections[1]
         self._job = job = replace(job, first_serial=spent + connections[0], serials_apart=connections[1])
         self.readings = Readings(server_cpus, client_cpus, job.processes)
+        self.after_slice: list[Callable[[], None]] = []  # what its probes have yielded
         self._last_warmup: Slice | None = None
         self._next_sample = 0.0  # in seconds of this trial's own load
 
@@ -85,6 +86,8 @@ class DrivenArm:
         self.begin(seconds, phase)
         while not self.advance(1):
             pass
+        for look in self.after_slice:
+            look()
 
     def begin(self, seconds: float, phase: str) -> None:
         self._seconds, self._phase = seconds, phase

@@ -138,8 +138,9 @@ def _measure(group: Group, servers: list[Instance], stack: ExitStack, pulse: Cal
     _warm_up(arms, group, order)
 
     probes = [(arm, stack.enter_context(closing(p(Server(arm.server))))) for arm in arms for p in arm.load.probes]
-    for _, probe in probes:
-        _advance(probe)
+    for arm, probe in probes:
+        if callable(look := _advance(probe)):
+            arm.after_slice.append(look)
     neighbours = cpu.Neighbours()
     if group.slice_s:
         pairing.take_turns(arms, group.slice_s, order, group.design.careful)
@@ -158,9 +159,9 @@ def _measure(group: Group, servers: list[Instance], stack: ExitStack, pulse: Cal
     return [_result(trial, arm, taken, probed[arm], group) for trial, arm in zip(group.trials, arms, strict=True)]
 
 
-def _advance(probe: Iterator[Any]) -> None:
+def _advance(probe: Iterator[Any]) -> Any:
     try:
-        next(probe)
+        return next(probe)
     except OSError as error:
         raise LabError(f"A probe failed: {error}. Finished trials are kept.") from error
 

@@ -30,7 +30,7 @@ from innolab.workloads.script import Script
 
 # A generator. It runs to its `yield` before the measured load and on from there afterwards. It may return tables
 # by name, which are stored with the trial; under "trials" it returns a dict of further columns.
-Probe = Callable[[Server], Generator[None, None, Mapping[str, Any] | None]]
+Probe = Callable[[Server], Generator[Callable[[], None] | None, None, Mapping[str, Any] | None]]
 
 TRANSPORTS = ("socket", "tcp", "tls")
 _AS_RUN = ("driver", "transport", "threads", "prepared", "rate", "io")  # trials.csv has these as they ran

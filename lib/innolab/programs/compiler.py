@@ -14,10 +14,11 @@ _PROGRAMS = {
     "microbench": ["microbench.c"],
     "disk": ["disk.c", "disk_cache.c", "disk_device.c"],
     "handover": ["handover.c"],
+    "siblings": ["siblings.c"],
     "tracer": ["tracer.c"],
     "counter": ["counter.c"],
 }
-_LIBRARIES = {"disk", "counter"}
+_LIBRARIES = {"disk", "counter", "siblings"}
 
 
 def command() -> list[str] | None:

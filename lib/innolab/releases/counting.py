@@ -100,8 +100,7 @@ def _on_each(
                 stack.close()
 
     with locks.machine():
-        for engine in engines:
-            snapshots.snapshot(engine, data, settings)
+        snapshots.prepare(engines, data, settings)
         pool = ThreadPoolExecutor(cpus.qsize())
         try:
             return list(pool.map(on, engines))

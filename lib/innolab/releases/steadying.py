@@ -14,6 +14,7 @@ from innolab.results.run import Run
 
 _TRIMMED = 0.2  # of a trial's slices, at each end
 _PAUSE = 0.3  # a slice that is further than this from the others of its round, in logarithms, met a pause of its own
+_FEWEST = 1 / 3  # of a trial's slices must be left for it to count
 _PRIOR = 0.1  # draws a slope towards 1, which is plain pairing, where the machine's speed hardly varied
 
 
@@ -22,21 +23,27 @@ def at_usual_speed(runs: Sequence[Run], factor: str, by: Sequence[str]) -> pd.Da
 
     Arms that agree on `by` and differ in `factor` took their turns together, and the first experiment has all arms.
     `machine_speed` is that of each trial's rounds, and `plain_qps` is its QPS as it was measured. The repeats are
-    numbered on from one experiment to the next.
+    numbered on from one experiment to the next. Rounds in which the CPUs shared a core are left out, and so are the
+    trials that this leaves too short.
     """
     trials = pd.concat([run.trials for run in runs], ignore_index=True)
     trials = sources.marked(trials, {source for run in runs for source in sources.of(run.trials)})
     if trials.empty:
         return trials
     arm, together = [*by, factor], ["experiment", "repeat", *by]
-    slices = pd.concat([run.intervals for run in runs]).query("phase == 'measure' and qps > 0")[["trial_id", "qps"]]
+    slices = pd.concat([run.intervals for run in runs]).query("phase == 'measure'")[["trial_id", "qps"]]
     slices = slices.merge(trials[["trial_id", *together, factor]])
-    slices["round"], slices["log"] = slices.groupby("trial_id").cumcount(), np.log(slices["qps"])
+    slices["round"], slices["turns"] = (
+        slices.groupby("trial_id").cumcount(),
+        slices.groupby("trial_id").qps.transform("size"),
+    )
+    slices = _on_two_cores(slices, pd.concat([run.table("shared_core") for run in runs]), by).query("qps > 0")
+    slices = slices.assign(log=np.log(slices["qps"]))
+    trials = trials[trials["trial_id"].isin(slices["trial_id"])]
     usual = slices[slices["experiment"] == trials["experiment"].iloc[0]].groupby(arm)["log"].agg(_trimmed)
     slices["own"] = slices["log"] - slices.join(usual.rename("usual"), on=arm)["usual"]
 
     # Arms with unequal numbers of slices did not meet in every round, and are left as they are.
-    slices["turns"] = slices.groupby("trial_id")["round"].transform("size")
     met = slices.groupby(together)["turns"].transform("nunique") == 1
     slices["speed"] = slices.groupby([*together, "round"])["own"].transform("median").where(met, 0)
     slices["steady"] = slices["log"] - slices["speed"] * slices["trial_id"].map(_sensitivities(slices, arm))
@@ -50,6 +57,21 @@ def at_usual_speed(runs: Sequence[Run], factor: str, by: Sequence[str]) -> pd.Da
         tps=trials["tps"] * qps / trials["qps"],
         machine_speed=trials["trial_id"].map(found["speed"]),
     )
+
+
+def _on_two_cores(slices: pd.DataFrame, shared_core: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
+    """On one core, a server's background threads slow its connection. A round goes for all of its arms or for none.
+
+    Where that would leave some arms nothing of the first experiment, one core is their usual state, and all is kept.
+    """
+    together = ["experiment", "repeat", *by]
+    listed = pd.MultiIndex.from_frame(shared_core[["trial_id", "slice"]])
+    marked = slices.assign(shared=pd.MultiIndex.from_frame(slices[["trial_id", "round"]]).isin(listed))
+    marked["apart"] = ~marked.groupby([*together, "round"])["shared"].transform("any")
+    marked["kept"] = marked["apart"] & (marked.groupby(together)["apart"].transform("mean") >= _FEWEST)
+    first = marked["kept"] & (marked["experiment"] == marked["experiment"].iloc[0])
+    usually_apart = first.groupby([marked[name] for name in by] or (lambda _: "all")).transform("any")
+    return slices[marked["kept"] | ~usually_apart]
 
 
 def _trimmed(values: pd.Series) -> float:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from innolab import locks
 from innolab.releases import bench, builds
+from innolab.servers import snapshots
 from innolab.workloads import catalog
 from innolab.workloads.datasets import Dataset
 
@@ -20,7 +21,9 @@ def survey_engines(
     """
     scripts, rows = bench.scripts(workloads, data), []
     with locks.machine():
-        for label, engine in zip(engines, builds.install(engines.values()), strict=True):
+        installed = builds.install(engines.values())
+        snapshots.prepare(installed, data, settings)
+        for label, engine in zip(engines, installed, strict=True):
             compiler = builds.compiler(engine)
             with bench.started(engine, data, settings) as server:
                 for name, script in bench.bound(scripts, server).items():

@@ -49,6 +49,7 @@ KNOWN = {
     "transactions": ["trial_id", "t_s", "connection_id", "open_s", "rows_locked", "rows_changed", "statement"],
     "digests": ["trial_id", "t_s", "statement", "count", "total_s"],
     "stacks": ["trial_id", "stack", "function", "samples"],
+    "shared_core": ["trial_id", "slice"],
 }
 _TEXT = {
     *("experiment", "status", "engine", "driver", "transport", "io", "disk", "host", "server_id", "reason", "version"),

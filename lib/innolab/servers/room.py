@@ -36,7 +36,7 @@ def needed(engine: Engine, settings: Mapping[str, Any], writing_s: float = 0) ->
 @contextmanager
 def watched(folder: Path, size: int, stop: Callable[[], None]) -> Iterator[None]:
     """Set `size` bytes aside for the folder, and call `stop` if the disk runs low all the same."""
-    left = spare(folder) - sum(max(0, promised - _taken(other)) for other, promised in _promised.items())
+    left = spare(folder) - sum(max(0, promised - _taken(other)) for other, promised in list(_promised.items()))
     if size > left:
         has = progress.size(max(0, left))
         raise LabError(f"A server needs {progress.size(size)} of disk where this machine has {has} to spare. {_REMEDY}")

@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from dataclasses import astuple, replace
 from pathlib import Path
@@ -33,6 +34,8 @@ _FOR_LOADING = {
     "performance_schema": False,
 }
 _FOR_KEEPING = {**_FOR_LOADING, "innodb_redo_log_capacity": "8M"}
+_AT_ONCE = 3  # data sets; building one waits for its server about half of the time
+_loading: set[Sandbox] = set()
 
 
 @contextmanager
@@ -52,6 +55,20 @@ def snapshot(engine: Engine, data: Dataset | None, settings: Mapping[str, Any]) 
     if data is None:
         return _cached(target, lambda folder: _initialize(engine, fixed, folder))
     return _cached(target, lambda folder: _build(engine, data, fixed, folder))
+
+
+def prepare(engines: Iterable[Engine], data: Dataset, settings: Mapping[str, Any]) -> None:
+    """Build several engines' snapshots side by side. An error or an interrupt stops them all."""
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        builds = [pool.submit(snapshot, engine, data, settings) for engine in engines]
+        try:
+            for build in builds:
+                build.result()
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+            while wait([build for build in builds if not build.cancelled()], 0.1).not_done:
+                for server in list(_loading):
+                    server.halt()
 
 
 def loading_s(wanted: Iterable[tuple[Engine, Dataset, Mapping[str, Any]]]) -> float:
@@ -140,8 +157,12 @@ def _build(engine: Engine, data: Dataset, fixed: Mapping[str, Any], target: Path
     changed = changes(engine, data.base, fixed) if data.base else []
     with restored(engine, data.base, {**_FOR_LOADING, **fixed}, strict=False) as server:
         server.wait_until_ready()
-        with server.connect() as session:
-            changed += load(session, data, len(data.base.parts) if data.base else 0)
+        _loading.add(server)
+        try:
+            with server.connect() as session:
+                changed += load(session, data, len(data.base.parts) if data.base else 0)
+        finally:
+            _loading.remove(server)
         _keep(server, fixed, target)
     target.with_name(_CHANGES).write_text(json.dumps(list(map(astuple, changed))))
 
