@@ -33,10 +33,8 @@ def at_usual_speed(runs: Sequence[Run], factor: str, by: Sequence[str]) -> pd.Da
     arm, together = [*by, factor], ["experiment", "repeat", *by]
     slices = pd.concat([run.intervals for run in runs]).query("phase == 'measure'")[["trial_id", "qps"]]
     slices = slices.merge(trials[["trial_id", *together, factor]])
-    slices["round"], slices["turns"] = (
-        slices.groupby("trial_id").cumcount(),
-        slices.groupby("trial_id").qps.transform("size"),
-    )
+    slices["round"] = slices.groupby("trial_id").cumcount()
+    slices["turns"] = slices.groupby("trial_id")["round"].transform("size")
     slices = _on_two_cores(slices, pd.concat([run.table("shared_core") for run in runs]), by).query("qps > 0")
     slices = slices.assign(log=np.log(slices["qps"]))
     trials = trials[trials["trial_id"].isin(slices["trial_id"])]
