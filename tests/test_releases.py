@@ -126,9 +126,12 @@ def test_the_reference_runs_tables_agree_with_each_other():
     relative, steps, search = (run.table(name) for name in ("relative", "steps", "search"))
     assert list(relative)[:6] == ["workload", "engine", "ratio", "ci_low", "ci_high", "instructions"]
     assert list(steps)[:5] == ["workload", "before", "after", "function", "extra_instructions"]
-    qps = run.experiment("timing").trials.groupby(["workload", "engine"]).qps.median()
+    slices = run.experiment("timing").intervals.query("phase == 'measure'")
+    slices = slices.assign(slice=slices.groupby("trial_id").cumcount())
+    slices = slices.merge(run.table("shared_core")[["trial_id", "slice"]], how="left", indicator="listed")
+    qps = slices.query("listed == 'left_only'").groupby(["workload", "engine"]).qps.median()
     plain = [qps[row.workload, row.engine] / qps[row.workload, "mysql-5.5"] for row in relative.itertuples()]
-    assert relative.ratio.tolist() == pytest.approx(plain, rel=0.15)
+    assert relative.ratio.tolist() == pytest.approx(plain, rel=0.1)
     assert lab.stalls(run.experiment("step")).empty  # which reads another kind of steps.csv
     before, after = search.dropna(subset="side").instructions  # from other traces than the functions
     assert steps.extra_instructions.sum() == pytest.approx(after - before, rel=0.05)
