@@ -97,11 +97,11 @@ def piled_up(server: Sandbox, waiters: int) -> Iterator[int]:
 
 def wait_for_a_stall(server: Sandbox) -> None:
     """How soon a bad disk stops the users depends on what the server happens to be flushing."""
-    asked = [counters.status(server.control)["questions"]]
-    for second in range(1, LONGEST_S + 1):
+    deadline, asked = time.monotonic() + LONGEST_S, [counters.status(server.control)["questions"]]
+    while time.monotonic() < deadline:
         time.sleep(1)
         asked.append(counters.status(server.control)["questions"])
-        if second >= STALL_S and min(b - a for a, b in zip(asked, asked[3:], strict=False)) < STOPPED:
+        if len(asked) > STALL_S and min(b - a for a, b in zip(asked, asked[3:], strict=False)) < STOPPED:
             return
 
 
@@ -116,7 +116,9 @@ def with_a_disk(server: Sandbox, disk: Disk, batch: list[str]) -> None:
     assert server.disk
     server.disk.run_at(disk)
     (thread := threading.Thread(target=job)).start()
+    (relief := threading.Timer(LONGEST_S, server.disk.run_at, [FAST])).start()  # SHOW STATUS can wait for the disk too
     wait_for_a_stall(server)
+    relief.cancel()
     server.disk.run_at(FAST)
     thread.join()
 
