@@ -195,6 +195,15 @@ def test_native_keeps_every_connection_in_the_server_and_yields_to_it_only_in_ba
         assert trial.at_once == trial.threads and trial.yields == trial.batch
 
 
+def test_native_does_not_make_a_quick_connection_wait_for_the_replies_of_slow_ones(study):
+    hidden = "CREATE FUNCTION IF NOT EXISTS nap() RETURNS INT NO SQL RETURN SLEEP(0.3)"  # so that it passes for a read
+    options = BRIEF | {"workload": "SELECT IF(:client_id, nap(), 0);", "session": [hidden], "seconds": 0.5}
+    options |= {"threads": 8 * os.cpu_count() + 8, "paired": False, "settings": {"log_bin": False}}
+    trials = study.measure("mixed", lab.grid(processes=1, batch=[False, True]), **options).trials.set_index("batch")
+    longest_wait_ms = 4
+    assert trials.p50_ms[False] < longest_wait_ms <= trials.p50_ms[True]
+
+
 def test_native_holds_4096_connections_in_little_memory(study):
     options = BRIEF | {"prepared": False, "processes": 2, "probes": [status_deltas("Com_select")]}
     trial = study.measure("many", lab.grid(threads=4096), **options).trials.iloc[0]

@@ -141,7 +141,7 @@ class DrivenArm:
         # Waiting for several replies wastes no CPU only where the server has a queue regardless, and where nobody
         # waits for a row lock or the disk: in closed-loop reads from memory.
         in_memory = self.server.pid and setup.fits_in(self.server.variables["innodb_buffer_pool_size"])
-        batches = load.batch and not load.rate and in_memory and setup.only_reads() and not setup.pauses()
+        queues = not load.rate and in_memory and setup.only_reads() and not setup.pauses()
         return Job(
             address=self.server.address(load.transport),
             scripts=setup.scripts,
@@ -154,7 +154,7 @@ class DrivenArm:
             processes=min(load.processes or enough, load.threads),
             placement=self._placements[1],
             io=load.io,
-            queued=load.threads - 2 * server_cpus if batches else 0,
+            queued=load.threads - 2 * server_cpus if queues else 0,
             batch=load.batch,
             sliced=sliced,
             sysbench=catalog.in_sysbench(load.workload, {**setup.server.data.constants, **load.constants}),

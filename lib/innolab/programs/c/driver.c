@@ -12,6 +12,7 @@
 #include "program.h"
 #include "reply.h"
 #include "timers.h"
+#include "traffic.h"
 
 enum { SECOND = 1000000000, BUCKETS = 64 * 32, CODES = 1 << 16 };
 
@@ -46,8 +47,9 @@ static struct {
 static const struct io *io;
 static struct program program;
 static struct timers timers;
+static struct traffic traffic;
 static int batch, count, idle_count, *idle;
-static bool retried[CODES];
+static bool retried[CODES], yielding;
 static int64_t start, deadline, serial_step;
 static int64_t gap_ps, think_ns; /* between arrivals, or 0 for a closed loop; and in that, between a user's transactions */
 
@@ -170,6 +172,7 @@ static void deliver(int index, const uint8_t *data, size_t size) {
         tally.slowest_script = c->cursor.script;
         tally.slowest_statement = c->answered;
     }
+    traffic_note(&traffic, c->sent, time);
     c->sent = time;
     int error = result == REPLY_ERROR ? c->reply.error_code : fetching ? program_fetch(&c->cursor, c->kept, c->received) : 0;
     if (error || result == REPLY_ERROR) {
@@ -251,7 +254,7 @@ static void run_slice(int64_t length) {
         else begin(c, start, now());
     }
     for (;; time = now()) {
-        int wanted = time < deadline ? batch : 1;
+        int wanted = time < deadline && (yielding || time < traffic.brisk_until) ? batch : 1;
         int64_t wake = wanted > 1 ? end_of_step(time) : FOREVER; /* an unfilled batch waits no longer */
         while (timers.count && timers.heap->due <= time) wake_up(connections + timers_take(&timers), time);
         while (arrived < arrivals && idle_count && time < give_up) {
@@ -275,7 +278,7 @@ int main(void) {
     setvbuf(stdout, NULL, _IOLBF, 1 << 16);
     prctl(PR_SET_TIMERSLACK, 1ul);
     io = (const struct io *[]){&io_blocking, &io_uring, &io_epoll}[read_number()];
-    bool yielding = read_number();
+    yielding = read_number();
     batch = (int)read_number();
     gap_ps = read_number();
     think_ns = read_number();
