@@ -186,7 +186,7 @@ def first_study():
 
 def test_the_first_study_pairs_its_arms_and_adds_repeats(kernel):
     parameters, study = first_study()
-    brief = study.replace('"sweep", arms', '"sweep", arms, seconds=1, warmup_s=0, engine="mysql-5.5"')
+    brief = study.replace('"sweep", arms', '"sweep", arms, seconds=0.2, warmup_s=0, engine="mysql-5.5"')
     said = kernel.run(
         parameters,
         brief.replace("globals())", "globals(), minutes=lab.Parameter(9.0))").replace(
