@@ -31,7 +31,7 @@ HEADLINES = [
     (
         "trx_list_contention",
         "At 4096 connections",
-        "With 4,096 busy connections in their place, both servers give way on 2 CPUs, and that factor is only **{}**.",
+        "With 4,096 busy connections in their place, that factor is **{}**.",
     ),
     (
         "flushing_tuning",
