@@ -51,6 +51,8 @@ class Tape:
     exact: bool  # the log holds the moment of the dump
     notes: list[Change]
     collation: int = 0  # of each connection until it sets its own; 0 is the server's default for utf8mb4
+    unexamined: list[tuple[str, str]] = field(default_factory=list)  # what the replay cannot know or try, and why
+    partial: str = ""  # why the log is not the whole application, if it is not
 
     def steps(self) -> np.ndarray:
         return self.steps_file.mapped(STEP)
