@@ -12,18 +12,15 @@ from functools import partial
 import pandas as pd
 
 from innolab import progress
-from innolab.database import editing, effect, gate, rehearsal
+from innolab.database import editing, effect, gate
 from innolab.database.replay.replay import Replay
 from innolab.database.restoring import NAME
 from innolab.errors import LabError
-from innolab.load.drivers import DRIVERS
 from innolab.load.interface import Driver, Job
-from innolab.planning import support
 from innolab.servers import snapshots
 from innolab.servers.connection import Connection, SqlError
 from innolab.servers.sandbox import Sandbox
 from innolab.workloads.datasets import Change, Dataset
-from innolab.workloads.script import Script, session_of
 
 COLUMNS = ["statement", "seconds", "grew_mb", "algorithm", "longest_wait_s", "usual_wait_s"]
 
@@ -33,42 +30,20 @@ _OF_INDEX = re.compile(r"(CREATE|DROP)\s+(\w+\s+){0,3}?INDEX\b", re.IGNORECASE)
 _CHEAPEST_FIRST = ("INSTANT", "NOCOPY", "INPLACE")
 _UNSUPPORTED, _UNKNOWN = (1845, 1846, 4080, 4092), (1064, 1800)
 _SLICE_S, _WARM_UP_S = 0.25, 0.5
-_CONNECTIONS, _THINK_MS = 2, 2  # enough that a write is always about to start, and too few to queue for a CPU
 
 
 @dataclass(frozen=True)
-class Load:
-    drivers: Sequence[Callable[[], Driver]]
-    writes: Collection[str]  # the names of the scripts or statements that write
+class Built:
+    table: pd.DataFrame  # build.csv
+    blocking: list[tuple[str, str]]  # a statement, and how it blocks writes
+    unexamined: list[tuple[str, str]]  # a subject, and why
 
 
-def of_scripts(scripts: Sequence[Script], server: Sandbox) -> Load:
-    """The scripts that write have connections of their own, so that even a rare one meets the change."""
-    address = server.address("socket")
-    bound, _ = rehearsal.bound(scripts, address)
-    writers = tuple(script for script in bound if rehearsal.writes(script))
-    readers = tuple(script for script in bound if not rehearsal.writes(script))
-    session = session_of(bound)
-    jobs = [
-        Job(address, some, _CONNECTIONS, prepared=False, think_ms=_THINK_MS, session=session)
-        for some in (writers, readers)
-        if some
-    ]
-    return Load([partial(DRIVERS[support.best_driver()], job) for job in jobs], {script.name for script in writers})
-
-
-def of_log(replay: Replay, server: Sandbox) -> Load:
-    """On the log's own clock."""
-    log = replay.load("before")
-    job = Job(server.address("socket"), (), 1, rate=replay.logged_load().rate[0])
-    return Load(
-        [partial(log.open, job)],
-        {one.name for one in log.tape.statements if one.writes or one.text[:4].upper() == "CALL"},
-    )
-
-
-def under_load(server: Sandbox, change: Dataset, load: Load) -> pd.DataFrame:
-    """build.csv. `usual_wait_s` is the longest write of the half second before, which the change cannot have caused."""
+def under_load(server: Sandbox, change: Dataset, log: Replay) -> Built:
+    """`usual_wait_s` is the longest write of the half second before, which the change cannot have caused."""
+    load = log.load("before")
+    job = Job(server.address("socket"), (), 1, rate=log.logged_load().rate[0])
+    writes = {one.name for one in load.tape.statements if one.writes or one.text[:4].upper() == "CALL"}
     rows: list[tuple] = []
     altered = False
     with ExitStack() as stack:
@@ -76,23 +51,23 @@ def under_load(server: Sandbox, change: Dataset, load: Load) -> pd.DataFrame:
         pool = ThreadPoolExecutor(1)
         stack.callback(pool.shutdown, wait=False)  # after Ctrl-C, its statement ends with the server
         session = stack.enter_context(server.connect())
-        drivers = [stack.enter_context(closing(opened())) for opened in load.drivers]
+        drivers = [stack.enter_context(closing(load.open(job)))]
         for sql in _statements(change):
             text, size = gate.statement(sql), _size(session)
             show(f"Under the load: {text[:80]}")
-            usual = _longest_write(drivers, load.writes, _WARM_UP_S, lambda: None)
+            usual = _longest_write(drivers, writes, _WARM_UP_S, lambda: None)
             running: list[Future] = []
-            waits = [_longest_write(drivers, load.writes, _SLICE_S, partial(_begin, running, pool, session, sql))]
+            waits = [_longest_write(drivers, writes, _SLICE_S, partial(_begin, running, pool, session, sql))]
             while not running[0].done():
-                waits.append(_longest_write(drivers, load.writes, _SLICE_S, lambda: None))
-            waits.append(_longest_write(drivers, load.writes, _SLICE_S, lambda: None))  # for a write still under way
+                waits.append(_longest_write(drivers, writes, _SLICE_S, lambda: None))
+            waits.append(_longest_write(drivers, writes, _SLICE_S, lambda: None))  # for a write still under way
             algorithm, seconds, took_effect = running[0].result()
             altered |= took_effect
             grew_mb = round((_size(session) - size) / 2**20, 2)
             rows.append((text, round(seconds, 3), grew_mb, algorithm, pd.Series(waits).max(), usual))
     if not altered:
         raise LabError("change_sql alters no definition and no row. A setting goes into change_settings.")
-    return pd.DataFrame(rows, columns=COLUMNS).round({"longest_wait_s": 4, "usual_wait_s": 4})
+    return Built(pd.DataFrame(rows, columns=COLUMNS).round({"longest_wait_s": 4, "usual_wait_s": 4}), [], [])
 
 
 def _statements(change: Dataset) -> Iterator[str]:
