@@ -47,6 +47,21 @@ def task(text: str, long_wait: bool = False) -> Iterator[Callable[[str], None]]:
         show("")
 
 
+@contextmanager
+def steps(text: str, total: float) -> Iterator[Callable[[float], None]]:
+    """A task with the time left. Yields the function to tell how much of `total` is done; it may be called often."""
+    started = shown = time.monotonic()
+
+    def advance(done: float) -> None:
+        nonlocal shown
+        if done > 0 and (now := time.monotonic()) >= shown + 1:
+            shown, left = now, (now - started) * (total - done) / done
+            show(f"{text}: about {duration(max(left, 1))} left" if left >= 0 else f"{text}: longer than expected")
+
+    with task(text) as show:
+        yield advance
+
+
 def duration(seconds: float) -> str:
     for unit, size in (("days", 86400), ("h", 3600)):
         if seconds >= 2 * size:
