@@ -6,7 +6,8 @@ import psutil
 import pytest
 
 import innolab as lab
-from helpers import BRIEF, SMALL, innolab, require
+from helpers import BRIEF, SMALL, innolab, require, started
+from innolab import processes
 from innolab.servers import engines, install
 
 pytestmark = pytest.mark.slow
@@ -97,3 +98,12 @@ def test_a_wrong_checksum_leaves_nothing(tmp_path, monkeypatch):
     with pytest.raises(lab.LabError, match="SHA-256"):
         install.mysql_5_5(tmp_path / "mysql-5.5")
     assert not list(tmp_path.glob("mysql*"))
+
+
+def test_a_server_may_open_as_many_files_as_it_needs_and_not_all_that_the_host_allows(monkeypatch):
+    """Few hosts let a test raise the hard limit, so the lab's own bound is put below it."""
+    monkeypatch.setattr(processes, "CHILD_FILES", 1000)
+    assert processes.output(["sh", "-c", "ulimit -Sn"]).strip() == "1000"
+    with started("mysql-5.5") as server:
+        allowed, _ = psutil.Process(server.pid).rlimit(psutil.RLIMIT_NOFILE)
+        assert 1000 < int(server.variables["open_files_limit"]) == allowed <= 16_200

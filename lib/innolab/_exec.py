@@ -9,7 +9,7 @@ import sys
 PR_SET_PDEATHSIG, PR_SET_SPECULATION_CTRL, PR_SET_PTRACER, PR_SPEC_DISABLE = 1, 53, 0x59616D61, 4
 
 
-def main(parent: str, cpus: str, controls: str, preload: str, *command: str) -> None:
+def main(parent: str, cpus: str, controls: str, preload: str, files: str, *command: str) -> None:
     libc = ctypes.CDLL(None, use_errno=True)
 
     def prctl(*arguments: int) -> int:
@@ -24,8 +24,8 @@ def main(parent: str, cpus: str, controls: str, preload: str, *command: str) -> 
             sys.exit(os.strerror(ctypes.get_errno()))
     if cpus:
         os.sched_setaffinity(0, map(int, cpus.split()))
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(int(files), hard_limit), hard_limit))
     if preload:
         os.environ["LD_PRELOAD"] = preload
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)

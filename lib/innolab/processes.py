@@ -17,6 +17,10 @@ from innolab.errors import LabError
 # The controls of prctl(PR_SET_SPECULATION_CTRL) that each value of `speculation` mitigates.
 SPECULATION = {"none": (), "ssbd": (0,), "indirect_branch": (1,), "both": (0, 1)}
 
+# A child's limit on open files, where the hard limit allows as many. MySQL 5.5 and 5.7 set aside 16 bytes for each,
+# and containers allow up to 2³⁰. A server whose settings need more raises its own limit.
+CHILD_FILES = 2**17
+
 
 @dataclass(frozen=True)
 class Placement:
@@ -37,7 +41,7 @@ def spawn(command: Sequence[str | Path], placement: Placement | None = None, **o
     cpus, controls = (" ".join(map(str, numbers)) for numbers in (placement.cpus, SPECULATION[placement.speculation]))
     helper = [sys.executable, "-I", "-S", str(Path(__file__).with_name("_exec.py"))]
     return Popen(
-        [*helper, str(os.getpid()), cpus, controls, placement.preload, *map(str, command)],
+        [*helper, str(os.getpid()), cpus, controls, placement.preload, str(CHILD_FILES), *map(str, command)],
         env=_inherited() | dict(placement.environment),
         start_new_session=True,
         **{"stdin": DEVNULL, **options},
