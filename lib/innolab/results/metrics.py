@@ -13,6 +13,7 @@ _STATUS = {
     "begins": ["com_begin"],
     "commits": ["com_commit"],
     "rollbacks": ["com_rollback"],
+    "rows_read": ["innodb_rows_read", "rows_read"],
     "redo_bytes": ["innodb_os_log_written"],
     "redo_writes": ["innodb_log_writes"],
     "dirty_pages": ["innodb_buffer_pool_pages_dirty"],
