@@ -1,20 +1,25 @@
 """Whether the lab's run of a statement does the work that the application's did, as far as the log tells."""
 
+import re
 from typing import Any
 
 import pandas as pd
 
 COLUMNS = ["script", "logged_rows_sent", "rows_sent", "logged_rows_examined", "rows_examined", "rows_changed"]
 TOLERATED = 0.1  # of the logged time may be unfaithful, and the load as a whole still gets a verdict
+UNLOGGED = "the statements that are not in the log"
 _OTHER_DATA = (
     "The usual cause is a dump that does not hold the data as it was when the log began. Switch the log on first, take "
     "the dump while it runs, and give both with -p log and -p setup_sql, as runbooks/your-database.md shows."
 )
-# by how the reason begins
+# by the first pattern that the reason has
 _CURES = {
+    "left out, since the log": "Have the application's pool reconnect once the log is on, and take the log again.",
+    "left out": "Take the log at a time when no such statement runs.",
+    r"error (1044|1142|1143|1227|1370)\b": "A replay's account has rights to the one database only.",
+    r"error (1064|1193)\b": "Check that engines is your server's version.",
     "it examines": "If the dump is from the log's beginning, give your server's version in engines, and its my_cnf.",
     "it fails": "Check that the dump has every table and routine that the log uses, and that engines is your version.",
-    "it is left out": "Take the log at a time when no such statement runs.",
 }
 
 _MOST_FAILED = 0.05
@@ -67,19 +72,36 @@ def _why_of_write(row: Any, slack: float, exact: bool) -> str:
     return ""
 
 
+def empty() -> pd.DataFrame:
+    return pd.DataFrame(columns=[*COLUMNS, "faithful", "why", "logged_s"]).astype({"faithful": bool})
+
+
+def with_the_unlogged(fidelity: pd.DataFrame, why: str) -> pd.DataFrame:
+    """If the log is not the whole application, a first row says so."""
+    return (
+        pd.concat([pd.DataFrame([{"script": UNLOGGED, "faithful": False, "why": why}]), fidelity])[fidelity.columns]
+        if why
+        else fidelity
+    )
+
+
 def unfaithful_share(fidelity: pd.DataFrame) -> float:
     """Of the logged time; or of the scripts, for a general log, which has no times."""
+    if UNLOGGED in set(fidelity.script):
+        return 1
     weights = fidelity.logged_s if fidelity.logged_s.sum() > 0 else pd.Series(1, fidelity.index)
     return float(weights[~fidelity.faithful.astype(bool)].sum() / weights.sum()) if len(fidelity) else 0
 
 
 def verdict(fidelity: pd.DataFrame) -> str:
     """What to tell the user of the statements that get no verdict, or nothing if all are faithful."""
+    for why in fidelity.why[fidelity.script == UNLOGGED]:
+        return f"The application was not examined, since {why}. Take the log as runbooks/your-database.md shows."
     unfaithful = fidelity[~fidelity.faithful.astype(bool)].sort_values("logged_s", ascending=False, kind="stable")
     if unfaithful.empty:
         return ""
     share, why = unfaithful_share(fidelity), unfaithful.why.iloc[0]
-    cure = next((cure for start, cure in _CURES.items() if why.startswith(start)), _OTHER_DATA)
+    cure = next((cure for sign, cure in _CURES.items() if re.search(sign, why)), _OTHER_DATA)
     return (
         f"{'Under 1%' if share < 0.01 else f'{share:.0%}'} of the logged time gets no verdict, since it went to "
         f"statements that do other work here than they did for the application ({len(unfaithful)} of {len(fidelity)} "

@@ -15,6 +15,7 @@ import yaml
 
 from innolab import paths
 from innolab.database.querylog import events, scripts
+from innolab.database.querylog.coverage import Coverage, Unexamined, counted
 from innolab.database.querylog.patterns import Pattern
 from innolab.database.querylog.transactions import Collector, Shape
 from innolab.database.restoring import SYSTEM
@@ -25,6 +26,7 @@ from innolab.workloads import values
 from innolab.workloads.catalog import LISTING
 
 _Kinds = dict[tuple[Pattern, ...], Shape]
+APPLICATION = "the whole application"  # the subject in unexamined.csv, if the log has a threshold
 _REPLAY = "A replay keeps what a script cannot: give the log itself to what_if, with -p log."
 
 
@@ -32,8 +34,8 @@ def convert(logs: Sequence[Path], out: Path, database: str = "", most_scripts: i
     """Returns what the user should be told."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise LabError(f"{out} is not empty, and is never overwritten. Choose a new folder.")
-    collector, notes = Collector(), list[str]()
-    collector.add(events.read_all([_Forgiving(log, notes) for log in dict.fromkeys(logs)]))
+    collector, coverage, notes = Collector(), Coverage(), list[str]()
+    collector.add(coverage.watching(events.read_all([_Forgiving(log, notes) for log in dict.fromkeys(logs)])))
     notes = list(dict.fromkeys(notes))
     collector.finish()
     if not collector.patterns.tallies:
@@ -45,10 +47,13 @@ def convert(logs: Sequence[Path], out: Path, database: str = "", most_scripts: i
         raise LabError(
             "\n".join(["The log has no statement that a script can run again.", *_reasons(collector), _REPLAY])
         )
+    unexamined = _unexamined(collector, coverage)
     with _private(out) as folder:
+        write_table(folder, "unexamined", pd.DataFrame(unexamined, columns=["subject", "why"]))
         write_table(folder, "statements", _account(collector))
         _write_scripts(kinds, folder, database, settings)
-    return [*_summary(collector, kinds, database), *notes, *_next_steps(out)]
+    lacking = [f"The scripts do not cover {subject}: {why}." for subject, why in unexamined]
+    return [*_summary(collector, kinds, database), *lacking, *notes, *_next_steps(out)]
 
 
 class _Forgiving(Stream):
@@ -167,19 +172,20 @@ def _summary(collector: Collector, kinds: _Kinds, database: str) -> Iterator[str
     yield from _reasons(collector)
     if collector.fastest_s == math.inf:
         yield "A general log has no times, so the scripts were chosen by their counts."
-    else:
-        yield (
-            f"The fastest logged statement took {1000 * collector.fastest_s:.3g} ms"
-            + (", so this log has a threshold." if collector.has_threshold() else ".")
-            + " Unless long_query_time was 0, the log misses the fast statements, and the weights favour slow ones."
-        )
     if collector.rates:
         yield f"The log holds 1 in {' or '.join(map(str, sorted(collector.rates)))}, and the weights allow for that."
+
+
+def _unexamined(collector: Collector, coverage: Coverage) -> Unexamined:
+    """What the log itself lacks. The statements that it has and the scripts lack are in statements.csv."""
+    found = [(APPLICATION, why)] if (why := coverage.partial()) else []
     if collector.unconnected:
-        yield (
-            f"{collector.unconnected:,} statements could not be put back into transactions, because the log names no "
-            "connection or samples single statements. Each runs alone."
-        )
+        why = "the log names no connection or samples single statements, so each runs alone"
+        found.append((f"the transactions of {counted(collector.unconnected, 'statement')}", why))
+    if collector.too_long:
+        why = "the statements of so long a transaction each run alone"
+        found.append((f"{counted(collector.too_long, 'long transaction')} as a whole", why))
+    return found + coverage.unexamined()
 
 
 def _next_steps(out: Path) -> Iterator[str]:

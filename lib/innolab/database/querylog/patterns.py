@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 
+from innolab.database import gate
 from innolab.database.editing import uncommented
 from innolab.database.querylog.events import COMMAND
 from innolab.database.querylog.sessions import CLOCK
@@ -89,7 +90,7 @@ class Patterns:
 
         `tally` is that of the logged statement, where this is a rewriting of it.
         """
-        why = ""
+        why, sure_part = "", gate.statement(sql[:4000]) if gate.strings_in_doubt(sql) else ""
         if len(sql) > _LONGEST_KEPT and (
             len(sql) > _LONGEST_BATCH or sql.count(",") > _MOST_COMMAS or not _BATCH.match(sql)
         ):
@@ -105,7 +106,7 @@ class Patterns:
         share = 1.0
         if len(texts) > 8 and texts not in self._cache and _BATCH.match(texts[0]):
             texts, values, share = self._usual_size(texts, values)
-        pattern, names = self._cache.get(texts) or self._learn(texts, tally)
+        pattern, names = self._cache.get(texts) or self._learn(texts, tally or sure_part)
         return pattern, values[:-1] + names, why, share
 
     def _usual_size(self, texts: tuple[str, ...], values: tuple[str, ...]) -> tuple[tuple, tuple, float]:
@@ -122,7 +123,8 @@ class Patterns:
         kept = rows // step * step * width
         return texts[:kept] + texts[end:], values[:kept] + values[end:], kept / end
 
-    def _learn(self, texts: tuple[str, ...], tally: Tally | None) -> tuple[Pattern, tuple[str, ...]]:
+    def _learn(self, texts: tuple[str, ...], tally: Tally | str) -> tuple[Pattern, tuple[str, ...]]:
+        """As text, `tally` is all that may go into the fingerprint, or empty if the whole statement may."""
         pieces: list[str] = []
         places: list[int] = []
         names: list[str] = []
@@ -146,7 +148,7 @@ class Patterns:
         return self._cache[texts]
 
     def _new(
-        self, pieces: tuple[str, ...], places: tuple[int, ...], texts: tuple[str, ...], size: int, tally: Tally | None
+        self, pieces: tuple[str, ...], places: tuple[int, ...], texts: tuple[str, ...], size: int, tally: Tally | str
     ) -> Pattern:
         self._known_size += size
         if len(self._known) >= MOST_PATTERNS or self._known_size > _MOST_TEXT:
@@ -158,7 +160,8 @@ class Patterns:
         kind, why = next((kind, why) for start, kind, why in _KINDS if re.match(start, bare, re.I | re.S))
         if not why and "?" in re.sub(r"`[^`]*`", "", "".join(texts)):
             kind, why = "other", "it prepares a statement, whose executions are logged apart"
-        tally = tally or self.tallies.setdefault(fingerprint(bare), Tally())
+        if isinstance(tally, str):
+            tally = self.tallies.setdefault(fingerprint(tally or bare), Tally())
         database = unquoted(found[1]) if (found := _QUALIFIER.search(bare)) else ""
         reads_clock = bool(re.search(CLOCK, bare, re.IGNORECASE))
         return Pattern(pieces, places, len(texts) - 1, kind, why, tally, database, reads_clock, *_state(bare))

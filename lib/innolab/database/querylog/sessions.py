@@ -14,7 +14,7 @@ _NO_BEARING = re.compile(
     r"|_log\w*|log_\w+|session_track\w+|character_set_results)\s*=[^,]*$",
     re.IGNORECASE,
 )
-_CHARSET = re.compile(r"\b(?:NAMES|CHAR(?:ACTER)?\s*SET|character_set_client\s*=)\s*['\"]?(\w+)['\"]?", re.IGNORECASE)
+CHARSET = re.compile(r"\b(?:NAMES|CHAR(?:ACTER)?\s*SET|character_set_client\s*=)\s*['\"]?(\w+)['\"]?", re.IGNORECASE)
 _NAMES = re.compile(r"\b(NAMES|CHAR(ACTER)?\s*SET)\s+[^,]*,?", re.IGNORECASE)
 _SETTING = re.compile(r"SET\s+(?:SESSION\s+|@@(?:SESSION\.)?)?(\w+)", re.IGNORECASE)
 _RESTORES = re.compile(r"[^,]*(=\s*DEFAULT|_checks\s*=\s*(1|ON))$", re.IGNORECASE)
@@ -54,7 +54,7 @@ class Session:
         elif re.match(r"SET\s+TRANSACTION\s+ISOLATION", sql, re.IGNORECASE):
             self.next_is_special = True
         elif sql[:3].upper() == "SET" and not _NO_BEARING.match(sql):
-            if found := _CHARSET.search(sql):
+            if found := CHARSET.search(sql):
                 self.charset, sql = found[1].lower(), _NAMES.sub("", sql).rstrip(", ")
             if not (found := _SETTING.match(sql)) or re.search(r"(?<![@\w])@\w|autocommit|character_set_", sql, re.I):
                 return

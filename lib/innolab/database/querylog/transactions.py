@@ -9,13 +9,13 @@ from random import Random
 from typing import NamedTuple
 
 from innolab.database.querylog import sessions
+from innolab.database.querylog.coverage import THRESHOLD_S
 from innolab.database.querylog.events import RESTART, Event, logged
 from innolab.database.querylog.patterns import Pattern, Patterns
 from innolab.workloads.sqltext import STRING
 from innolab.workloads.values import LITERAL
 
 MOST_ROWS = 50_000  # of values for one script
-_THRESHOLD_S = 0.001  # a log with nothing faster was cut by long_query_time
 _ALWAYS_LOGGED_S = 1  # Percona Server samples only what is faster
 _LONGEST = 200  # statements in a transaction
 _MOST_SHAPES, _MOST_CONNECTIONS = 20_000, 50_000
@@ -66,12 +66,12 @@ class Collector:
         self.shapes: dict[tuple[str, tuple[str, ...], tuple[Pattern, ...]], Shape] = {}  # by database and settings too
         self.databases: Counter[str] = Counter()
         self.seconds, self.fastest_s, self.unconnected, self.rates = 0.0, float("inf"), 0, set[int]()
+        self.too_long = 0  # transactions that were taken apart
         self._connections: dict[int, _Connection] = {}
         self._random, self._most_rows, self._rows_size, self._open_size, self._commits = Random(1), MOST_ROWS, 0, 0, 0
 
     def add(self, events: Iterable[Event]) -> None:
         split, connections = self.patterns.split, self._connections
-        dated = ""  # an old general log dates only the first statement of each second
         for number, database, sql, seconds, weight, unusable, header in sessions.counted_once(events):
             if sql == RESTART:
                 self.finish()
@@ -86,7 +86,6 @@ class Collector:
                 weight = weight if seconds < _ALWAYS_LOGGED_S else 1
             seconds = seconds * weight if seconds > 0 else 0
             self.seconds += seconds
-            dated = header if header.strip() else dated
             connection = connections.get(number) or self._connect(number)
             if why := pattern.why or unusable or broken:
                 pattern.tally.left_out[why] += 1
@@ -95,9 +94,9 @@ class Collector:
                 if number and pattern.kind in ("quit", "autocommit"):
                     self._session(number, sql, pattern.kind)
                 continue
-            if pattern.reads_clock and (timestamp := logged(dated).timestamp):
-                pattern, values, _, _ = split(sessions.at_logged_time(sql, timestamp), pattern.tally)
             session, said = connection.session, logged(header)
+            if pattern.reads_clock and said.timestamp:
+                pattern, values, _, _ = split(sessions.at_logged_time(sql, said.timestamp), pattern.tally)
             statement = _Statement(
                 *(pattern, values, seconds, weight / share, database),
                 figures=f"{said.rows_sent:g} {said.rows_examined:g} {said.rows_changed * share:g}",
@@ -121,8 +120,8 @@ class Collector:
     def finish(self) -> None:
         self._close(list(self._connections))
 
-    def has_threshold(self) -> bool:
-        return _THRESHOLD_S <= self.fastest_s < float("inf")
+    def _has_threshold(self) -> bool:
+        return THRESHOLD_S <= self.fastest_s < float("inf")
 
     def _connect(self, number: int) -> _Connection:
         if len(self._connections) >= _MOST_CONNECTIONS:
@@ -154,11 +153,15 @@ class Collector:
         size += 200 + _CELL_BYTES * len(statement[1])
         connection.size, self._open_size = connection.size + size, self._open_size + size
         if len(connection.held) > _LONGEST:
-            self._singly(self._release(connection))
+            self._take_apart(connection)
             connection.mode = "automatic" if connection.mode == "unknown" else connection.mode
         elif self._open_size > _ROOM_FOR_OPEN:
             for other in self._connections.values():
-                self._singly(self._release(other))
+                self._take_apart(other)
+
+    def _take_apart(self, connection: _Connection) -> None:
+        self.too_long += bool(connection.held) and (connection.begun or connection.mode == "manual")
+        self._singly(self._release(connection))
 
     def _end(self, connection: _Connection, statement: _Statement) -> None:
         self._commits += 1
@@ -166,7 +169,7 @@ class Collector:
         statements = [*self._release(connection), statement]
         # A connection pool sends ROLLBACK in autocommit too, so only a COMMIT is a sign that it is off.
         resets = first and statement[0].texts[0].upper().startswith("ROLLBACK")
-        if not certain and (self.has_threshold() or connection.mode == "automatic" or resets):
+        if not certain and (self._has_threshold() or connection.mode == "automatic" or resets):
             self._singly(statements)
         elif not certain and first:
             connection.mode = "seems manual"
@@ -181,7 +184,7 @@ class Collector:
         writes = any(pattern.kind == "write" for pattern, *_ in connection.held)
         unfinished = connection.begun or (writes and connection.mode.endswith("manual"))
         statements = self._release(connection)
-        if unfinished and self._commits and not self.has_threshold():
+        if unfinished and self._commits and not self._has_threshold():
             _leave_out(statements, "its transaction does not end in the log")
         else:
             self._singly(statements)

@@ -4,24 +4,28 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from math import nan
 
-from innolab.database.querylog.events import COMMAND, RESTART, Event, logged
+from innolab.database.querylog.events import COMMAND, DUMP_OPENS, RESTART, Event, logged
 from innolab.database.restoring import NAME, SYSTEM, unquoted
 
 ENDS_SESSION = re.compile(rf"{COMMAND}(Quit|Reset [Cc]onnection|Change user)")
 SETS_AUTOCOMMIT = re.compile(r"SET\b.*\bautocommit\s*=\s*'?(?P<off>0|off|false)?", re.I | re.S)
 LEADING_COMMENTS = re.compile(r"(?:\s+|/\*(?!M?!).*?\*/|(?:--\s|#)[^\n]*|/\*M?!\d*)*+", re.S)
 
-_DUMP_OPENS = re.compile(r"/\*!40100 SET @@SQL_MODE=''|START TRANSACTION /\*!40100 WITH CONSISTENT SNAPSHOT")
 _SNAPSHOT = re.compile(r"START TRANSACTION /\*!40100|FLUSH TABLES WITH READ LOCK|LOCK TABLES .* READ /\*!32311")
+_CONNECT = COMMAND + "Connect"
 _DUMP_READS = "SELECT /*!40001 SQL_NO_CACHE */"
 _DEFINITION = re.compile(rf"show create table ({NAME})", re.IGNORECASE)
 _ZONES_APART_S, _CLOCKS_APART_S = 900, 5
 
-_BEGINS = re.compile(r"BEGIN(\s+WORK)?\s*$|START\s+TRANSACTION|XA\s+(START|BEGIN)", re.IGNORECASE)
-_ENDS = re.compile(
+BEGINS = re.compile(r"BEGIN(\s+WORK)?\s*$|START\s+TRANSACTION|XA\s+(START|BEGIN)", re.IGNORECASE)
+ENDS = re.compile(
     r"COMMIT|ROLLBACK(?!\s+(WORK\s+)?TO)|XA\s+(COMMIT|ROLLBACK)|(CREATE|DROP)(?!\s+TEMPORARY)|ALTER|TRUNCATE|RENAME",
     re.IGNORECASE,
+)
+MAY_WRITE = re.compile(
+    r"(INSERT|REPLACE|UPDATE|DELETE|CALL|LOAD|EXECUTE)\b|WITH\b.*\)\s*(UPDATE|DELETE)\b", re.I | re.S
 )
 _SETS_STATE = re.compile(
     r"SET\b(?!\s+(TRANSACTION|STATEMENT)\b)|PREPARE|DEALLOCATE|SELECT\b.*(\bINTO\s+@|@\w+\s*:=)"
@@ -42,6 +46,9 @@ class Dump:
     last: int = 0
     ended: int = 0  # in seconds since 1970
     snapshot: int | None = None
+    locked: bool = False  # nothing could commit while it took its snapshot
+    around: range = range(0)  # the places between its statements before and after the snapshot
+    moment: float = nan  # of the snapshot
     databases: set[str] = field(default_factory=set)  # whose rows it read
     definitions: dict[int, str] = field(default_factory=dict)  # the table whose definition it read, by place
 
@@ -50,37 +57,46 @@ class Dump:
 class Survey:
     databases: list[str]  # the busiest first
     dumps: list[Dump]
+    connected: set[int]  # the connections whose beginning a general log records
 
-    def dump_of(self, database: str, completed: int | None) -> Dump | None:
-        """The run that wrote a dump which says that it was completed then, in some time zone."""
+    def dumps_of(self, database: str, completed: int | None) -> list[Dump]:
+        """The runs that fit best a dump which says that it was completed then, in some zone. The likeliest is first."""
         dumps = [dump for dump in self.dumps if dump.snapshot is not None and dump.databases & {database, ""}]
         if completed is None:
-            return next(iter(dumps), None)
+            return dumps
 
         def apart(dump: Dump) -> int:
             return min((completed - dump.ended) % _ZONES_APART_S, (dump.ended - completed) % _ZONES_APART_S)
 
-        return min((dump for dump in dumps if apart(dump) <= _CLOCKS_APART_S), key=apart, default=None)
+        least = min([_CLOCKS_APART_S, *map(apart, dumps)])
+        return sorted((dump for dump in dumps if apart(dump) == least), key=lambda dump: abs(completed - dump.ended))
 
 
 def survey(events: Iterable[Event]) -> Survey:
     databases, dumps, running = Counter[str](), list[Dump](), dict[int, Dump]()
+    connected = set[int]()
     for place, (connection, database, sql, *_, header) in enumerate(events):
+        if sql == _CONNECT:
+            connected.add(connection)
         if sql is RESTART:
             running.clear()
         if not (dump := running.get(connection)):
-            if not (connection and _DUMP_OPENS.match(sql)):
+            if not (connection and DUMP_OPENS.match(sql)):
                 databases[database] += 1
                 continue
             dumps.append(dump := running.setdefault(connection, Dump(connection, place)))
-        dump.last, dump.ended = place, logged(header).timestamp or dump.ended
+        if dump.snapshot == dump.last:
+            dump.around = range(dump.around.start, place)
+        before, said = dump.last or place, logged(header)
+        dump.last, dump.ended = place, said.timestamp or dump.ended
         if sql.startswith(_DUMP_READS):
             dump.databases.add(database)
         elif _SNAPSHOT.match(sql) and not dump.databases:
-            dump.snapshot = place
+            dump.snapshot, dump.around, dump.moment = place, range(before, place), said.moment
+            dump.locked |= "LOCK" in sql
         elif found := _DEFINITION.match(sql):
             dump.definitions[place] = unquoted(found[1])
-    return Survey([name for name, _ in databases.most_common() if name not in ("", *SYSTEM)], dumps)
+    return Survey([name for name, _ in databases.most_common() if name not in ("", *SYSTEM)], dumps, connected)
 
 
 @dataclass
@@ -104,9 +120,9 @@ class _Past:
             self.state[place if found["temporary"] or sql.count("@") > 1 else sql] = place, event
         elif self.temporary and (found := _WRITES_TO.match(sql)) and unquoted(found[1]) in self.temporary:
             self.state[place] = place, event
-        elif _BEGINS.match(sql):
+        elif BEGINS.match(sql):
             self.transaction = [(place, event)]
-        elif _ENDS.match(sql):
+        elif ENDS.match(sql):
             self.transaction = []
         elif self.transaction or self.manual:
             self.transaction.append((place, event))

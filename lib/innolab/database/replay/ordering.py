@@ -42,3 +42,11 @@ def inserts_as_begun(
     order = np.argsort(places, kind="stable")
     moved = np.flatnonzero(order != np.arange(len(steps)))
     return moved, order[moved]
+
+
+def raced_inserts(steps: np.ndarray, tables: Sequence[str]) -> list[str]:
+    """Those into which one connection inserted right after another, in the same second and without a logged id."""
+    names, table = np.unique(["", *tables], return_inverse=True)
+    into = np.where(steps["insert_id"] == 0, table[1:][steps["statement"]], 0)
+    raced = (np.diff(into) == 0) & (np.diff(steps["connection"]) != 0) & (np.diff(steps["timestamp"]) == 0)
+    return [str(name) for name in names[np.unique(into[1:][raced])] if name]

@@ -9,6 +9,7 @@ import yaml
 
 from innolab import paths, textfile
 from innolab.database import gate
+from innolab.database.querylog.coverage import Unexamined
 from innolab.database.replay.scratch import ScratchFile
 from innolab.database.replay.tape import Tape, localised, read_text
 from innolab.errors import LabError
@@ -19,6 +20,7 @@ _COMMENT = r"/\*(?!M?!).*?\*/|(?:--\s|#)[^\n]*"
 _TOKEN = re.compile(rf"\s+|{_COMMENT}|({STRING}|`[^`]*`|[\w$]+|.)", re.DOTALL)
 _GAP = rf"(?:\s|{_COMMENT})*+"
 _VALUE = rf"(?:_\w+\s*)?(?:{LITERAL})"
+_VARYING = {"null", "true", "false", "not", "is", "asc", "offset"}  # among executions with one fingerprint
 _PLACE = re.compile(rf"{STRING}|`[^`]*`|/\*.*?\*/|(\?)(\d*)", re.DOTALL)
 
 
@@ -28,9 +30,12 @@ class Rewrite:
     new: str
 
     def pattern(self) -> re.Pattern[str]:
-        """Spaces, comments, backticks and the case of words do not matter. The ? of IN (?) takes the whole list."""
-        tokens, parts = [token for token in _TOKEN.findall(self.old) if token], []
+        """Spaces, comments, backticks, ASC and the case of words do not matter. The ? of IN (?) takes a whole list."""
+        tokens, parts, sorts = [token for token in _TOKEN.findall(self.old) if token], [], False
         for at, token in enumerate(tokens):
+            if sorts and token.upper() == "ASC" and tokens[at - 1] != ".":
+                continue
+            sorts |= token.upper() == "BY"
             if token == "?":
                 is_list = [one.upper() for one in tokens[at - 2 : at + 2]] == ["IN", "(", "?", ")"]
                 parts.append(rf"({_VALUE}(?:\s*,\s*{_VALUE})*+)" if is_list else f"({_VALUE})")
@@ -39,6 +44,8 @@ class Rewrite:
             else:
                 name = re.escape(token.strip("`"))
                 parts.append(rf"`?(?i:{name})(?![\w$])`?" if re.match(r"[\w$`]", token) else name)
+            if sorts and token != ".":
+                parts.append(r"(?:(?i:ASC)(?![\w$]))?")
         return re.compile(_GAP + _GAP.join(parts) + _GAP, re.DOTALL)
 
     def places(self) -> list[int]:
@@ -79,24 +86,42 @@ def rewritten(tape: Tape, rewrites: list[Rewrite]) -> Tape:
     shutil.copyfile(tape.steps_file.path, new.steps_file.path)
     shutil.copyfile(tape.text_file.path, new.text_file.path)
     old_steps, steps, database = tape.steps(), new.steps(), tape.database
+    reached = np.zeros(len(old_steps), bool)
     with tape.text_file.path.open("rb") as old_text, new.text_file.path.open("ab") as text:
         for written in rewrites:
             rewrite = Rewrite(localised(written.old, database), localised(written.new, database))
             pattern, words, count = rewrite.pattern(), _words(rewrite.old), 0
-            alike = [one.number for one in tape.statements if _words(localised(one.text, database)) == words]
+            alike = [one.number for one in tape.statements if _may_have(localised(one.text, database), words)]
             for step in np.flatnonzero(np.isin(old_steps["statement"], alike)):
                 if found := pattern.fullmatch(read_text(old_text, old_steps[step])):
                     steps["text_at"][step] = text.tell()
                     steps["size"][step] = text.write(rewrite.filled(found.groups()).encode(errors="surrogateescape"))
-                    count += 1
+                    reached[step], count = True, count + 1
             if not count:
                 raise LabError(
                     f"The log has no statement `{gate.statement(written.old)}` to rewrite. Copy it from the column "
                     "`statement` of rehearsal.csv, or from the log with a ? for each value."
                 )
+    new.unexamined = tape.unexamined + _not_reached(tape, reached)
     return new
 
 
+def _not_reached(tape: Tape, reached: np.ndarray) -> Unexamined:
+    """The other executions of each statement that was rewritten."""
+    numbers = tape.steps()["statement"]
+    total, rewritten = (np.bincount(some, minlength=len(tape.statements)) for some in (numbers, numbers[reached]))
+    why = "the rewrite did not reach {:,} of its {:,} executions, which have other values or another wording"
+    return [
+        (tape.statements[at].name, why.format(total[at] - rewritten[at], total[at]))
+        for at in np.flatnonzero((rewritten > 0) & (rewritten < total))
+    ]
+
+
+def _may_have(text: str, words: set[str]) -> bool:
+    """Whether a kind of statement is worth a closer look. Its text may be cut off."""
+    own = _words(text)
+    return own <= words if gate.CUT in text else own == words
+
+
 def _words(sql: str) -> set[str]:
-    """Enough to tell which kinds of statement are worth a closer look."""
-    return set(re.findall(r"[^\W\d]+", gate.statement(sql).lower())) - {"null", "true", "false", "not", "is", "asc"}
+    return set(re.findall(r"[^\W\d]+", gate.statement(sql).lower())) - _VARYING

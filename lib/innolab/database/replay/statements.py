@@ -9,11 +9,12 @@ from innolab.database.querylog.patterns import Patterns, Tally
 from innolab.database.replay.meeting import LEADING_COMMENTS
 from innolab.database.restoring import NAME, SYSTEM, unquoted
 
+CONTROLS_LOGS = "it controls the server's logs"
 _LONGEST_NAME = 100
 _LOGGING = r"slow_query|long_query_time|log_slow|general_log|log_output|sql_log_off|min_examined_row_limit"
 # how a statement begins, why it is left out, and whether the data may then differ from the original's
 _LEFT_OUT = [
-    (rf"SET\b.*({_LOGGING})|FLUSH\b.*\bLOGS", "it controls the server's logs", False),
+    (rf"SET\b.*({_LOGGING})|FLUSH\b.*\bLOGS", CONTROLS_LOGS, False),
     (r"KILL\b", "it names a connection of the original server", False),
     (r"SET\s+PASSWORD|(CREATE|ALTER|DROP|RENAME)\s+USER|GRANT|REVOKE", "the lab has no such accounts", False),
     (r"LOAD\s+(DATA|XML)", "it reads a file, which the log does not hold", True),
@@ -50,6 +51,11 @@ class Statement:
     fingerprint: str = ""
     name: str = ""  # short, and like no other
 
+    def miss(self, why: str, seconds: float) -> None:
+        """It cannot be faithful, since an execution that matters is left out."""
+        self.left_out, self.missed = why, True
+        self.missed_s += max(seconds, 0)
+
 
 class Statements:
     def __init__(self) -> None:
@@ -59,7 +65,7 @@ class Statements:
     def of(self, sql: str) -> Statement:
         tally = self._patterns.split(sql)[0].tally
         if not (statement := self._by_tally.get(tally)):
-            statement = self._by_tally[tally] = _new(len(self._by_tally), sql)
+            statement = self._by_tally[tally] = new(len(self._by_tally), sql)
         elif statement.text.endswith(gate.CUT) and len(sql) < 2000 and "\\" not in sql:
             statement.text = min(statement.text, gate.statement(sql), key=lambda text: text.endswith(gate.CUT))
         return statement
@@ -74,7 +80,7 @@ class Statements:
         return list(self._by_tally.values())
 
 
-def _new(number: int, sql: str) -> Statement:
+def new(number: int, sql: str) -> Statement:
     text = gate.statement(sql) or gate.CUT
     code = LEADING_COMMENTS.sub("", text, count=1)
     why, missed = next(((why, missed) for start, why, missed in _LEFT_OUT if re.match(start, code, re.I)), ("", False))

@@ -12,12 +12,18 @@ import numpy as np
 
 from innolab import progress
 from innolab.database import editing
+from innolab.database.querylog.coverage import Coverage, Unexamined, counted
 from innolab.database.querylog.events import COMMAND, RESTART, Event, Logged, logged
+from innolab.database.querylog.sessions import CHARSET, CLOCK
 from innolab.database.replay import meeting, ordering
+from innolab.database.replay.beginning import Beginning
 from innolab.database.replay.counters import Counters
 from innolab.database.replay.logs import Log
+from innolab.database.replay.prepared import Prepared
+from innolab.database.replay.resets import DEADLOCK, Resets
 from innolab.database.replay.scratch import ScratchFile
-from innolab.database.replay.statements import Statement, Statements
+from innolab.database.replay.statements import CONTROLS_LOGS, Statement, Statements
+from innolab.database.restoring import SYSTEM
 from innolab.errors import LabError
 from innolab.servers.instance import DATABASE
 from innolab.workloads.datasets import Change
@@ -28,16 +34,34 @@ STEP = np.dtype(
     + [(name, "u4") for name in ("size", "connection", "next", "statement", "timestamp", "flags")]
 )
 NO_STEP = 2**32 - 1
-_OPENS, _NO_AUTOCOMMIT, _LOOKS_BACK = 1, 2, 4
+OPENS, _NO_AUTOCOMMIT, LOOKS_BACK = 1, 2, 4
 
-_SAID = np.dtype(
+SAID = np.dtype(
     [("moment", "f8")] + [(name, "f4") for name in ("seconds", "rows_sent", "rows_examined", "rows_changed", "error")]
 )
 _PACK_STEP, _PACK_SAID = struct.Struct("=QQq6I").pack, struct.Struct("=d5f").pack
-_DEADLOCK = 1213
 _GAVE_UP = (1205, 1317, 1969, 3024, 3572)  # a timeout or a KILL, which a replay would not meet
 _OF_THE_SESSION = re.compile(r"(SET|BEGIN|START|COMMIT|ROLLBACK|XA)\b", re.IGNORECASE)  # in whichever database
 _USE = re.compile(r"use\b", re.IGNORECASE)
+_NOT_UTF_8 = re.compile("[\udc80-\udcff]")
+_ELSEWHERE = "it ran in another database"
+# What the replay has to guess: the noun that is counted, the subject and why.
+_RESET = (
+    "transaction",
+    "the end of {}",
+    "another BEGIN came first, and was taken for a pool's reset, which rolls back and which this log does not record",
+)
+_MANUAL = (
+    "connection",
+    "the autocommit mode of {}",
+    "the log has a COMMIT of writes without a BEGIN, so it was taken to be off from before the log began",
+)
+_OLDER = ("connection", "the session settings of {}", "they were made before the log began")
+_RESTARTED = (
+    "connection",
+    "the end of {}",
+    "the server began its log again as it does after a restart, so one was assumed",
+)
 
 
 @dataclass
@@ -59,7 +83,7 @@ class Tape:
 
     def said(self) -> np.ndarray:
         """By the log, for each step."""
-        return self.said_file.mapped(_SAID)
+        return self.said_file.mapped(SAID)
 
     def __len__(self) -> int:
         return self.steps_file.path.stat().st_size // STEP.itemsize
@@ -72,13 +96,21 @@ class Tape:
     def most_connections(self) -> int:
         """That are open at once, if each lasts from its first statement to its last."""
         steps = self.steps()
-        opens, closes = (steps["flags"] & _OPENS).astype(np.int32), steps["next"] == NO_STEP
+        opens, closes = (steps["flags"] & OPENS).astype(np.int32), steps["next"] == NO_STEP
         return int((np.cumsum(opens - closes, dtype=np.int32) + closes).max())
 
 
 def read_text(file: IO[bytes], step: np.void) -> str:
     file.seek(int(step["text_at"]))
     return file.read(int(step["size"])).decode(errors="surrogateescape")
+
+
+def link(steps: np.ndarray) -> None:
+    """Give each step the next one on its connection."""
+    order = np.argsort(steps["connection"], kind="stable")
+    follows = np.diff(steps["connection"][order]) == 0
+    steps["next"] = NO_STEP
+    steps["next"][order[:-1][follows]] = order[1:][follows]
 
 
 def localised(sql: str, database: str) -> str:
@@ -96,13 +128,16 @@ def record(log: Log, database: str, completed: int | None) -> Tape:
     """`database` is the dump's name for itself, if it has one, and `completed` the time at its foot."""
     steps_file, text_file, said_file = ScratchFile(), ScratchFile(), ScratchFile()
     with progress.task(f"Reading {log.name}") as show:
-        survey = meeting.survey(log.events())
+        coverage, resets = Coverage(), Resets()
+        survey = meeting.survey(resets.watching(coverage.watching(log.events())))
         database = database or "".join(survey.databases[:1])
-        dump = survey.dump_of(database, completed)
+        fitting = survey.dumps_of(database, completed)
+        dump, beginning = next(iter(fitting), None), Beginning(survey, fitting)
         snapshot = dump and dump.snapshot or 0
         with text_file.path.open("wb") as text:
-            writer = _Writer(database, survey.dumps, snapshot, Counters(dump), text)
-            for count, (place, event) in enumerate(meeting.since(log.events(), snapshot)):
+            writer = _Writer(database, survey, snapshot, resets.places, Counters(dump), text)
+            events = beginning.watching(log.events(), writer.foreign)
+            for count, (place, event) in enumerate(meeting.since(events, snapshot)):
                 writer.add(place, event)
                 if count % 50_000 == 0:
                     show(f"Preparing {log.name}: {place / max(log.count, place, 1):.0%} of its statements")
@@ -115,7 +150,27 @@ def record(log: Log, database: str, completed: int | None) -> Tape:
         Change(log.name, f"{count:,} of its statements", "left out", why) for why, count in writer.left_out.items()
     ]
     notes.append(_where_it_begins(log, survey, dump, len(steps)))
-    return Tape(steps_file, text_file, said_file, database, statements, writer.counters, bool(dump), notes)
+    unexamined = [*coverage.unexamined(), *beginning.unexamined(statements), *writer.unexamined(statements)]
+    unexamined += _not_logged(steps, said, statements)
+    files = steps_file, text_file, said_file
+    return Tape(*files, database, statements, writer.counters, bool(dump), notes, 0, unexamined, coverage.partial())
+
+
+def _not_logged(steps: np.ndarray, said: np.ndarray, statements: list[Statement]) -> Unexamined:
+    """What this kind of log does not say, where the statements depend on it."""
+    found, general, exact_times = [], np.isnan(said["seconds"]).all(), not np.isnan(said["moment"]).any()
+    if general:
+        found.append(
+            ("the rows that the application's statements found", "a general log has no counts to check against")
+        )
+    if general and not exact_times:
+        why = "it reads the clock, and the log has local times without their zone, which was taken to be UTC"
+        found += [(one.name, why) for one in statements if re.search(CLOCK, one.text, re.IGNORECASE)]
+    if not exact_times:
+        why = "the log has neither ids nor exact times for INSERTs that two connections ran one after the other"
+        tables = ordering.raced_inserts(steps, [one.inserts_into for one in statements])
+        found += [(f"the order of any AUTO_INCREMENT ids in {table}", why) for table in tables]
+    return found
 
 
 def _why_empty(log: Log, database: str, survey: meeting.Survey, dump: meeting.Dump | None) -> str:
@@ -143,13 +198,15 @@ class _Session:
     explicit: bool = False  # it has begun a transaction, or set autocommit
     unsettled: bool = False  # it has written, and has not committed or rolled back since
     commits: bool = False
+    has_charset: bool = False
 
 
 @dataclass
 class _Writer:
     database: str
-    dumps: list[meeting.Dump]
+    survey: meeting.Survey
     snapshot: int
+    resets: dict[int, int]
     counters: Counters
     text: IO[bytes]
     count: int = 0
@@ -157,7 +214,10 @@ class _Writer:
     left_out: Counter[str] = field(default_factory=Counter)
 
     def __post_init__(self) -> None:
-        self._statements = Statements()
+        self._statements, self._prepared = Statements(), Prepared()
+        self._lost: Counter[tuple[int, str]] = Counter()  # executions, by statement and why they are in doubt
+        self._guesses: Counter[tuple[str, str, str]] = Counter()
+        self._elsewhere, self._unnamed = 0, False
         self._sessions: dict[int, _Session] = {}
         self._manual: list[int] = []  # first steps
         self._steps, self._said = bytearray(), bytearray()
@@ -165,56 +225,88 @@ class _Writer:
         self._earlier = 0  # the steps of the transactions that were open at the snapshot, which come first
 
     def add(self, place: int, event: Event) -> None:
-        connection, database, sql, seconds, weight, unusable, header = event
+        connection, database, sql, seconds, weight, _, header = event
         if weight > 1:
             raise LabError(
                 f"The log holds only 1 statement or session in {weight}, so it cannot be replayed. Set "
                 "log_slow_rate_limit to 1, or turn this log into scripts with `./lab workload`."
             )
-        if sql.startswith(COMMAND):
-            if sql is RESTART or meeting.ENDS_SESSION.match(sql):
-                self._end(list(self._sessions) if sql is RESTART else [connection])
-            return
-        if _USE.match(sql):
-            return
-        if why := self._not_ours(place, connection, database, sql):
+        if sql is RESTART:
+            self._guesses[_RESTARTED] += len(self._sessions)
+            self._end(list(self._sessions))
+        elif sql.startswith(COMMAND):
+            if meeting.ENDS_SESSION.match(sql):
+                self._end([connection])
+        elif _USE.match(sql):
+            pass
+        elif why := self.foreign(place, event):
             self.left_out[why] += 1
-            return
-        said = logged(header)
-        if said.error == _DEADLOCK:
-            sql, said = "ROLLBACK", said._replace(error=0)
-        statement = self._statements.of(sql)
-        if said.error in _GAVE_UP:
-            self.left_out["it timed out or was killed"] += 1
-        elif why := statement.left_out or (unusable if unusable != "it failed" else ""):
-            self.left_out[why] += 1
-            if statement.missed or (statement.writes and "Stored_routine" in header):
-                statement.left_out, statement.missed = why, True
-                statement.missed_s += max(seconds, 0)
+            self._elsewhere += why == _ELSEWHERE and database not in SYSTEM
         else:
-            self.counters.note(place, self.count, statement, sql, said)
-            self._earlier += place < self.snapshot and self._earlier == self.count
-            self._append(connection, statement, localised(sql, self.database), seconds, said)
+            self._add_statement(place, event)
+        if place in self.resets and connection in self._sessions:
+            self._guesses[_RESET] += 1
+            self._roll_back(place, connection, min(seconds, 0), logged(header))
 
-    def _not_ours(self, place: int, connection: int, database: str, sql: str) -> str:
-        if any(dump.connection == connection and dump.first <= place <= dump.last for dump in self.dumps):
+    def foreign(self, place: int, event: Event) -> str:
+        """Why a statement is not the application's."""
+        connection, database, sql = event[:3]
+        if any(dump.connection == connection and dump.first <= place <= dump.last for dump in self.survey.dumps):
             return "it belongs to a dump"
         if database == self.database:
             return ""
         if re.search(rf"(?<![\w$]){re.escape(self.database)}`?\.", sql):
             self.names_it = True
             return ""
-        return "" if not database or _OF_THE_SESSION.match(sql) else "it ran in another database"
+        return "" if not database or _OF_THE_SESSION.match(sql) else _ELSEWHERE
 
-    def _append(self, connection: int, statement: Statement, sql: str, seconds: float, said: Logged) -> None:
+    def _add_statement(self, place: int, event: Event) -> None:
+        connection, _, sql, seconds, _, unusable, header = event
+        said, statement = logged(header), self._statements.of(sql)
+        if said.error == DEADLOCK:
+            self._leave_out(statement, "it met a deadlock, and only the rollback was replayed")
+            self._roll_back(place, connection, seconds, said)
+        elif said.error in _GAVE_UP:
+            self._leave_out(statement, "it timed out or was killed")
+        elif why := statement.left_out or (unusable if unusable != "it failed" else ""):
+            self._leave_out(statement, why, matters=why != CONTROLS_LOGS)
+            if statement.missed or (statement.writes and "Stored_routine" in header):
+                statement.miss(why, seconds)
+        elif omission := self._prepared.omission(connection, sql, statement, general=seconds < 0):
+            self._leave_out(statement, omission.why, omission.matters)
+            if omission.missed:
+                statement.miss(omission.why, seconds)
+        else:
+            self.counters.note(place, self.count, statement, sql, said)
+            self._append(place, connection, statement, localised(sql, self.database), seconds, said)
+
+    def _leave_out(self, statement: Statement, why: str, matters: bool = True) -> None:
+        self.left_out[why] += 1
+        self._lost[statement.number, f"the replay left out {{}}, since {why}"] += matters
+
+    def _roll_back(self, place: int, connection: int, seconds: float, when: Logged) -> None:
+        said = Logged(nan, nan, nan, 0, when.moment, when.timestamp, 0)
+        self._append(place, connection, self._statements.of("ROLLBACK"), "ROLLBACK", seconds, said)
+
+    def _append(
+        self, place: int, connection: int, statement: Statement, sql: str, seconds: float, said: Logged
+    ) -> None:
+        self._earlier += place < self.snapshot and self._earlier == self.count
         if not (session := self._sessions.get(connection)):
             session = self._sessions[connection] = _Session(self._opened, self.count)
             self._opened += 1
+            self._unnamed |= not connection
+            self._guesses[_OLDER] += seconds < 0 and connection not in self.survey.connected
+        if not session.has_charset:
+            session.has_charset = statement.text[:3].upper() == "SET" and bool(CHARSET.search(sql))
+            if not sql.isascii() and "_binary" not in sql and _NOT_UTF_8.search(sql):
+                why = "the log names no character set for {} with text that is not UTF-8, which was sent as utf8mb4"
+                self._lost[statement.number, why] += 1
         if not session.explicit and not statement.reads:
             self._follow(session, statement)
         self._timestamp = said.timestamp or self._timestamp
         size = self.text.write(sql.encode(errors="surrogateescape"))
-        flags = _LOOKS_BACK * statement.looks_back | _OPENS * (session.first == self.count)
+        flags = LOOKS_BACK * statement.looks_back | OPENS * (session.first == self.count)
         self._steps += _PACK_STEP(
             self._text_at, said.insert_id, 0, size, session.number, NO_STEP, statement.number, self._timestamp, flags
         )
@@ -234,22 +326,36 @@ class _Writer:
             session.explicit = True
 
     def _end(self, connections: Iterable[int], with_the_log: bool = False) -> None:
-        for session in filter(None, [self._sessions.pop(connection, None) for connection in connections]):
-            if session.commits and not session.explicit and (with_the_log or not session.unsettled):
+        for connection in connections:
+            self._prepared.forget(connection)
+            session = self._sessions.pop(connection, None)
+            if session and session.commits and not session.explicit and (with_the_log or not session.unsettled):
                 self._manual.append(session.first)
+                self._guesses[_MANUAL] += 1
+
+    def unexamined(self, statements: list[Statement]) -> Unexamined:
+        names = [one.name for one in statements]
+        found = [(names[at], why.format(counted(n, "execution"))) for (at, why), n in self._lost.items() if n]
+        found += [(subject.format(counted(n, noun)), why) for (noun, subject, why), n in self._guesses.items() if n]
+        if self._elsewhere:
+            found.append((f"{counted(self._elsewhere, 'statement')} of other databases", "a replay has one database"))
+        if self._unnamed:
+            why = "the log names no connections, so all ran on one and their transactions may be mixed"
+            found.append(("the connections of the statements", why))
+        return found
 
     def finish(self) -> tuple[np.ndarray, np.ndarray, list[Statement]]:
         self._end(list(self._sessions), with_the_log=True)
         statements = self._statements.named()
-        steps, said = np.frombuffer(self._steps, STEP), np.frombuffer(self._said, _SAID)
+        steps, said = np.frombuffer(self._steps, STEP), np.frombuffer(self._said, SAID)
         steps["flags"][self._manual] |= _NO_AUTOCOMMIT
+        # A statement is judged by its means, so it has a count of rows sent for every execution or for none.
+        said["rows_sent"][np.isin(steps["statement"], steps["statement"][np.isnan(said["rows_sent"])])] = nan
         began = ordering.beginnings(steps["timestamp"], said["moment"], said["seconds"])
         steps["due_ns"] = np.maximum(began - began[min(self._earlier, self.count - 1)], 0) * 1e9
         if not np.isnan(said["moment"]).any():
             tables = [statement.inserts_into for statement in statements]
             moved, sources = ordering.inserts_as_begun(steps, began, tables, self._earlier)
             steps[moved], said[moved] = steps[sources], said[sources]
-        order = np.argsort(steps["connection"], kind="stable")
-        follows = np.diff(steps["connection"][order]) == 0
-        steps["next"][order[:-1][follows]] = order[1:][follows]
+        link(steps)
         return steps, said, statements
