@@ -3,18 +3,16 @@
 import math
 import re
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from functools import partial
 
 import pandas as pd
 
 from innolab import progress
-from innolab.database import editing, effect, gate
+from innolab.database import blocking, gate
 from innolab.database.replay.replay import Replay
-from innolab.database.restoring import NAME
 from innolab.errors import LabError
 from innolab.load.interface import Driver, Job
 from innolab.servers import snapshots
@@ -25,11 +23,8 @@ from innolab.workloads.datasets import Change, Dataset
 COLUMNS = ["statement", "seconds", "grew_mb", "algorithm", "longest_wait_s", "usual_wait_s"]
 
 _SIZE = "SELECT SUM(data_length + index_length) FROM information_schema.tables WHERE table_schema = DATABASE()"
-_ALTER = re.compile(rf"ALTER\s+(?:\w+\s+)*?TABLE\s+(?:IF\s+EXISTS\s+)?(?:{NAME})\s", re.IGNORECASE)
-_OF_INDEX = re.compile(r"(CREATE|DROP)\s+(\w+\s+){0,3}?INDEX\b", re.IGNORECASE)
-_CHEAPEST_FIRST = ("INSTANT", "NOCOPY", "INPLACE")
-_UNSUPPORTED, _UNKNOWN = (1845, 1846, 4080, 4092), (1064, 1800)
-_SLICE_S, _WARM_UP_S = 0.25, 0.5
+_SLICE_S, _PAUSE_S = 0.25, 0.002  # a write is always about to start, and yet they take little of a CPU
+_GAVE_UP = (1205, 1213)  # on a lock: a timeout and a deadlock
 
 
 @dataclass(frozen=True)
@@ -39,89 +34,177 @@ class Built:
     unexamined: list[tuple[str, str]]  # a subject, and why
 
 
+@dataclass
+class _Step:
+    sql: str
+    verdict: blocking.Verdict | None = None
+    error: str = ""
+    tables: Sequence[str] = ()
+    queued: int = 0  # the slices in a row after which it was waiting for a table that the log had in use
+    most_queued: int = 0
+    grew_mb: float = 0
+    longest_s: float = math.nan
+    usual_s: float = math.nan
+
+
 def under_load(server: Sandbox, change: Dataset, log: Replay) -> Built:
-    """`usual_wait_s` is the longest write of the half second before, which the change cannot have caused."""
+    """`usual_wait_s` is the longest write just before, which the change cannot have caused."""
+    steps = [_Step(step[1]) for part in change.parts for step in part() if not isinstance(step, Change)]
     load = log.load("before")
-    job = Job(server.address("socket"), (), 1, rate=log.logged_load().rate[0])
     writes = {one.name for one in load.tape.statements if one.writes or one.text[:4].upper() == "CALL"}
-    rows: list[tuple] = []
-    altered = False
+    rate = max(log.logged_load().rate[0], 1 / _SLICE_S)  # or a slice of a sparse log could last for hours
     with ExitStack() as stack:
         show = stack.enter_context(progress.task("Making the change under the load"))
-        pool = ThreadPoolExecutor(1)
-        stack.callback(pool.shutdown, wait=False)  # after Ctrl-C, its statement ends with the server
-        session = stack.enter_context(server.connect())
-        drivers = [stack.enter_context(closing(load.open(job)))]
-        for sql in _statements(change):
-            text, size = gate.statement(sql), _size(session)
-            show(f"Under the load: {text[:80]}")
-            usual = _longest_write(drivers, writes, _WARM_UP_S, lambda: None)
-            running: list[Future] = []
-            waits = [_longest_write(drivers, writes, _SLICE_S, partial(_begin, running, pool, session, sql))]
-            while not running[0].done():
-                waits.append(_longest_write(drivers, writes, _SLICE_S, lambda: None))
-            waits.append(_longest_write(drivers, writes, _SLICE_S, lambda: None))  # for a write still under way
-            algorithm, seconds, took_effect = running[0].result()
-            altered |= took_effect
-            grew_mb = round((_size(session) - size) / 2**20, 2)
-            rows.append((text, round(seconds, 3), grew_mb, algorithm, pd.Series(waits).max(), usual))
-    if not altered:
+        pool = ThreadPoolExecutor(2)
+        stack.callback(pool.shutdown, wait=False)  # after Ctrl-C, their statements end with the server
+        changer, writer, watcher = (stack.enter_context(server.connect()) for _ in range(3))
+        driver = stack.enter_context(closing(load.open(Job(server.address("socket"), (), 1, rate=rate))))
+        maker = _Maker(changer, steps)
+        meter = _Meter(pool, driver, writes, writer, watcher, maker, show)
+        size = _size(watcher)
+        while (first := maker.at) < len(steps):
+            maker.aim()
+            usual = meter.longest_write(lambda: time.sleep(_SLICE_S))
+            longest = meter.longest_write(maker.run_until_unlocked)
+            for step in steps[first : maker.at]:
+                step.longest_s, step.usual_s = longest, usual
+            was, size = size, _size(watcher)
+            steps[maker.at - 1].grew_mb = (size - was) / 2**20
+    if not any(step.error or (step.verdict and step.verdict.altered) for step in steps):
         raise LabError("change_sql alters no definition and no row. A setting goes into change_settings.")
-    return Built(pd.DataFrame(rows, columns=COLUMNS).round({"longest_wait_s": 4, "usual_wait_s": 4}), [], [])
+    return _built(steps)
 
 
-def _statements(change: Dataset) -> Iterator[str]:
-    return (step[1] for part in change.parts for step in part() if not isinstance(step, Change))
+class _Maker:
+    """Runs the change's statements in one session, and says which writes would meet the one that is running."""
+
+    def __init__(self, session: Connection, steps: Sequence[_Step]) -> None:
+        self._session, self.steps, self.at = session, steps, 0
+        self.thread = session.rows("SELECT CONNECTION_ID()")[0][0]
+        self.writes: list[str] = []
+        self._tables: dict[str, str] = {}
+
+    def aim(self, also: Collection[str] = ()) -> None:
+        """Each of these takes the locks of a write and alters nothing, so it fires no trigger and needs no values."""
+        step, self._tables = self.steps[self.at], blocking.storage_engines(self._session)
+        step.tables = blocking.touched(step.sql, self._tables)
+        form = "DELETE FROM {} WHERE FALSE"
+        if blocking.locks_rows(step.sql):
+            form = "SELECT 1 FROM {} USE INDEX () LIMIT 1 FOR UPDATE"
+        self.writes = list(dict.fromkeys([*also, *(form.format(blocking.quoted(table)) for table in step.tables)]))
+
+    def run_until_unlocked(self) -> None:
+        """The statements of a transaction, or under LOCK TABLES, run without a pause that would add to the wait."""
+        locked = False
+        while True:
+            step = self.steps[self.at]
+            try:
+                step.verdict = blocking.run(self._session, step.sql, self._tables, locked)
+            except SqlError as error:  # it has already worked on an idle server
+                step.error = gate.error(error.code, error.message, step.sql)
+            if found := re.match(r"(LOCK)|UNLOCK|BEGIN|START", gate.statement(step.sql), re.IGNORECASE):
+                locked = bool(found[1])
+            self.at += 1
+            if step.error or self.at == len(self.steps) or not (locked or blocking.in_transaction(self._session)):
+                break
+            self.aim(also=self.writes)
+        self._session.rows("COMMIT")
+        self._session.rows("UNLOCK TABLES")
 
 
-def _begin(running: list[Future], pool: ThreadPoolExecutor, session: Connection, sql: str) -> None:
-    running.append(pool.submit(_run, session, sql))
+@dataclass
+class _Meter:
+    """Times the log's writes, and writes of the lab's own for the tables that the log does not reach in time."""
 
+    pool: ThreadPoolExecutor
+    driver: Driver
+    logged: Collection[str]  # the names of the log's statements that write
+    writer: Connection
+    watcher: Connection
+    maker: _Maker
+    show: Callable[[str], None]
 
-def _longest_write(drivers: Sequence[Driver], writes: Collection[str], seconds: float, then: Callable) -> float:
-    """In one slice, which lasts until its last write has ended. NaN if it had none."""
-    for driver in drivers:
-        driver.start(seconds, lambda: None)
-    then()
-    longest_ms = []
-    for driver in drivers:
-        while not (done := driver.wait(1)):
-            pass
-        longest_ms += [min(edge, done.max_ms) for name, edge in +done.script_latency if name in writes]
-    return max(longest_ms, default=math.nan) / 1000
+    def __post_init__(self) -> None:
+        self.writer.lift_limits()
+        self.watcher.lift_limits()
 
+    def longest_write(self, work: Callable[[], None]) -> float:
+        """In seconds, of those under way while `work` is done. NaN if there was none."""
+        started, waits = time.monotonic(), []
+        self.driver.start(_SLICE_S, lambda: None)
+        working = self.pool.submit(work)
+        own = self.pool.submit(self._longest_own, working)
+        while True:
+            ended = own.done()  # the slice after that is for a write of the log that was still waiting
+            while not (done := self.driver.wait(1)):
+                pass
+            waits += [min(edge, done.max_ms) / 1000 for name, edge in +done.script_latency if name in self.logged]
+            if ended or (own.done() and not done.backlog):
+                break
+            self._look(time.monotonic() - started)
+            self.driver.start(_SLICE_S, lambda: None)
+        working.result()
+        return max(waits + own.result(), default=math.nan)
 
-def _run(session: Connection, sql: str) -> tuple[str, float, bool]:
-    """The algorithm, the seconds, and whether anything was altered.
+    def _longest_own(self, working: Future) -> list[float]:
+        longest: list[float] = []
+        while True:
+            for sql in self.maker.writes:
+                started = time.perf_counter()
+                while self._error_of(sql) in _GAVE_UP and not working.done():
+                    pass
+                longest = [max([*longest, time.perf_counter() - started])]
+            if working.done():
+                return longest
+            time.sleep(_PAUSE_S)
 
-    Left to itself, a server takes the cheapest algorithm that it can. It does not say which, but refuses the others.
-    """
-    attempts, algorithm = _attempts(sql), ""
-    while True:
-        name, text = attempts.pop(0)
-        started = time.perf_counter()
+    def _error_of(self, sql: str) -> int:
         try:
-            altered = effect.send(session, text)
-        except SqlError as error:
-            if not attempts or error.code not in (*_UNSUPPORTED, *_UNKNOWN):  # it has already worked on an idle server
-                return f"fails under the load with {gate.error(error.code, error.message, sql)}", math.nan, True
-            algorithm = "COPY" if name == "INPLACE" and error.code in _UNSUPPORTED else ""
-        else:
-            return name or algorithm, time.perf_counter() - started, altered
+            self.writer.rows(sql)
+        except SqlError as error:  # the change may have dropped the table
+            return error.code
+        return 0
+
+    def _look(self, seconds: float) -> None:
+        steps = self.maker.steps
+        step = steps[at := min(self.maker.at, len(steps) - 1)]
+        so_far = f"{progress.duration(seconds)} so far"
+        text = gate.statement(step.sql[:200])[:80]
+        self.show(f"Under the load, statement {at + 1} of {len(steps)}, {so_far}: {text}")
+        states = [row[6] for row in self.watcher.send("SHOW PROCESSLIST") if row[0] == self.maker.thread]
+        step.queued = step.queued + 1 if states == ["Waiting for table metadata lock"] else 0
+        step.most_queued = max(step.most_queued, step.queued)
 
 
-def _attempts(sql: str) -> list[tuple[str, str]]:
-    code, head = gate.statement(sql), _ALTER.match(bare := editing.uncommented(sql))
-    if not head and not _OF_INDEX.match(code):
-        return [("", sql)]
-    if asked := re.search(r"\bALGORITHM ?=? ?(INSTANT|NOCOPY|INPLACE|COPY)\b", code, re.IGNORECASE):
-        return [(asked[1].upper(), sql)]
-    if head:
-        return [*((name, f"{head[0]}ALGORITHM={name}, {bare[head.end() :]}") for name in _CHEAPEST_FIRST), ("", sql)]
-    # MariaDB's DROP INDEX takes no ALGORITHM, so that statement is tried as the ALTER TABLE that it stands for.
-    if drop := re.fullmatch(rf"(DROP\s+INDEX\s.+)\sON\s+({NAME})", bare, re.IGNORECASE | re.DOTALL):
-        return _attempts(f"ALTER TABLE {drop[2]} {drop[1]}")
-    return [*((name, f"{bare} ALGORITHM={name}") for name in _CHEAPEST_FIRST), ("", sql)]
+def _built(steps: Sequence[_Step]) -> Built:
+    rows, blocks, unexamined = [], [], []
+    for step in steps:
+        text, verdict = gate.statement(step.sql), step.verdict
+        subject = f"Whether {text} blocks writes"
+        if not verdict:
+            verdict = blocking.Verdict(True, math.nan, f"fails under the load with {step.error}")
+            unexamined.append((subject, f"it {verdict.algorithm}"))
+        elif verdict.blocks:
+            blocks.append((text, f"{verdict.blocks}; {_measured(step, verdict)}"))
+        elif step.most_queued * _SLICE_S >= blocking.LONG_S:
+            how = f"blocks writes to {', '.join(step.tables)} while it waits for an open transaction of the log"
+            blocks.append((text, f"{how}; {_measured(step, verdict)}"))
+        elif verdict.unknown:
+            unexamined.append((subject, f"{verdict.unknown}; {_measured(step, verdict)}"))
+        elif math.isnan(step.longest_s):
+            unexamined.append((subject, "there was no table to write to"))
+        rows.append((text, verdict.seconds, step.grew_mb, verdict.algorithm, step.longest_s, step.usual_s))
+    digits = {"seconds": 3, "grew_mb": 2, "longest_wait_s": 4, "usual_wait_s": 4}
+    return Built(pd.DataFrame(rows, columns=COLUMNS).round(digits), blocks, unexamined)
+
+
+def _measured(step: _Step, verdict: blocking.Verdict) -> str:
+    waited = "" if math.isnan(step.longest_s) else f", and a write waited for up to {_seconds(step.longest_s)}"
+    return f"here it took {_seconds(verdict.seconds)}{waited}"
+
+
+def _seconds(seconds: float) -> str:
+    return f"{seconds:,.1f} s" if seconds >= 1 else f"{max(1000 * seconds, 1):.0f} ms"
 
 
 def _size(session: Connection) -> int:

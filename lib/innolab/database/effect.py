@@ -17,6 +17,7 @@ NO_CHANGE = "There is no change to try. Give change_sql, change_settings or two 
 _REDO = {"innodb_redo_log_capacity", *dialect.OLDER_REDO}
 _GLOBAL = re.compile(r"SET\b(.*,)?\s*(@@)?(GLOBAL|PERSIST\w*)[.\s]+[\w`.]+ ?:?=", re.IGNORECASE)
 _DEFINES = re.compile(r"CREATE|ALTER|DROP|RENAME|TRUNCATE|OPTIMIZE|ANALYZE.* (HISTOGRAM|PERSISTENT)", re.IGNORECASE)
+_HOW = re.compile(r"\b(ALGORITHM|LOCK) ?= ?\w+ ?,|, ?(ALGORITHM|LOCK) ?= ?\w+ ?$", re.IGNORECASE)
 _NOTHING_TO_DO = {1050, 1051, 1060, 1061, 1091, 1304, 1305, 1359, 1360}  # the notes of IF EXISTS and IF NOT EXISTS
 _WORK = (
     "SHOW SESSION STATUS WHERE Variable_name IN ('Handler_update', 'Handler_delete') "
@@ -37,15 +38,17 @@ def check_statements(change: Dataset) -> None:
             raise LabError(f"{where}: {step.what} cannot be part of change_sql, because {step.why}. Take it out.")
 
 
-def send(session: Connection, sql: str) -> bool:
-    """Run a statement of the change, and return whether it altered a definition or a row."""
+def send(session: Connection, sql: str) -> tuple[bool, int]:
+    """Run a statement of the change. Returns whether it altered a definition or a row, and the rows that it wrote."""
     indirect = re.match(r"CALL|EXECUTE|BEGIN NOT ATOMIC", text := gate.statement(sql), re.IGNORECASE)
     before = session.rows(_WORK) if indirect else []
-    session.send(sql)
+    returned, rows = session.send(sql), session.row_count
+    rows = 0 if returned else rows
     if _DEFINES.match(text):
         skipped = sum(code in _NOTHING_TO_DO for _, code, _ in session.send("SHOW WARNINGS"))
-        return not 0 < len(re.findall(r"\bIF (NOT )?EXISTS\b", text, re.I)) <= skipped or "," in _unbracketed(text)
-    return session.rows(_WORK) != before if indirect else session.rows("SELECT ROW_COUNT()")[0][0] > 0
+        guards = len(re.findall(r"\bIF (NOT )?EXISTS\b", text, re.IGNORECASE))
+        return not 0 < guards <= skipped or "," in _unbracketed(_HOW.sub("", text)), rows
+    return session.rows(_WORK) != before if indirect else rows > 0, rows
 
 
 def _unbracketed(text: str) -> str:

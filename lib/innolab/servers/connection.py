@@ -36,6 +36,7 @@ class Connection:
 
     def __init__(self, address: Address, timeout: float | None = None) -> None:
         self.sent = 0  # statements, through rows() and send()
+        self.row_count = 0  # that the last send() changed or returned
         with _explained():
             self._connection = address.engine(timeout).connect()
 
@@ -73,7 +74,7 @@ class Connection:
         self.sent += 1
         try:
             with self.cursor() as cursor:
-                cursor.execute(statement.encode(errors="surrogateescape"))
+                self.row_count = cursor.execute(statement.encode(errors="surrogateescape"))
                 return [tuple(map(_as_utf_8, row)) for row in cursor]
         finally:
             raw.encoding = encoding
