@@ -53,6 +53,7 @@ class Sandbox(Instance):
         """`folder` comes from workspace.private_folder(), and holds the data directory in `data`."""
         self.engine, self.folder, self.datadir = engine, folder, folder / "data"
         self._placement, self._strict = engine.placed(placement), strict
+        messages.learn(engine)
         if disk:
             self.disk = emulated_disk.Device(disk, folder)
             self._placement, settings = self.disk.attached(self._placement), {**settings, **emulated_disk.SETTINGS}
