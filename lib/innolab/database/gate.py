@@ -9,6 +9,7 @@ from typing import Any
 
 from innolab.database import editing
 from innolab.servers import messages
+from innolab.workloads.sqltext import STRING
 
 CUT = "…"
 
@@ -25,6 +26,11 @@ _TOKEN = re.compile(
 _CONSTANT = re.compile(r"(`[^`]*`|\b(?:IS|NOT|DEFAULT) \w+)|(?<![\w$.@])(?:NULL|TRUE|FALSE)(?![\w$])", re.IGNORECASE)
 _LIST = re.compile(r"(\bIN ?\( ?\?)(?: ?, ?\?)++", re.IGNORECASE)
 _MORE_ROWS = re.compile(r"(\bVALUES? ?(\((?:[^()]|\([^()]*\))*+\)))(?: ?, ?\2)++", re.IGNORECASE)
+_OTHER = r"`[^`]*`|/\*(?!M?!).*?\*/|(?:--\s|#)[^\n]*|[^'\"`\\/#-]++|[/-]"
+_QUOTE_IN_A_COMMENT = re.compile(r"/\*(?:M?!|\+)(?:[^*'\"]|\*(?!/))*+['\"]")  # of the kinds that the server reads
+_IN_EVERY_MODE = re.compile(rf"(?:{_STRING}|{_OTHER})*+", re.DOTALL)
+_WITH_ESCAPES = re.compile(rf"(?:(?:{STRING})(?!\w)|{_OTHER})*+", re.DOTALL)
+_WITHOUT_ESCAPES = re.compile(rf"(?:'[^']*'|\"[^\"]*\"|{_OTHER})*+", re.DOTALL)
 _ACCESS = {"ALL": "scan", "index": "scan of an index"}  # engines and versions name the kinds of lookup differently
 
 Plan = tuple[tuple[tuple[str, ...], ...], str]  # what must stay the same, and the plan in words
@@ -36,6 +42,15 @@ def statement(sql: str) -> str:
     text = _CONSTANT.sub(lambda found: found[1] or "?", text)
     text = _MORE_ROWS.sub(rf"\1, {CUT}", _LIST.sub(r"\1", text))
     return text.encode(errors="replace").decode()
+
+
+def strings_in_doubt(sql: str) -> bool:
+    """Whether a reader that takes each backslash for an escape, or each */ for an end, may take a value for code."""
+    if "/*" in sql and _QUOTE_IN_A_COMMENT.search(sql):
+        return True
+    if "\\" not in sql or _IN_EVERY_MODE.fullmatch(sql):
+        return False
+    return bool(_WITHOUT_ESCAPES.fullmatch(sql) or not _WITH_ESCAPES.fullmatch(sql))
 
 
 def _safe_tokens(sql: str) -> Iterator[str]:
