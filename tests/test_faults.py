@@ -58,6 +58,7 @@ class Run:
         said = self.process.communicate(timeout=120)[0]
         assert self.process.returncode != 0 and words in said and "Traceback" not in said, said
         wait_until(lambda: not self.running(""))
+        assert not os.path.exists(getattr(self, "sandbox", "")), "a sandbox, with the values in it, outlives its run"
         for path in self.folder.glob("*.csv"):
             assert len({line.count(",") for line in path.read_text().splitlines()}) == 1, f"{path.name} is torn"
         return self
@@ -93,15 +94,15 @@ def test_ctrl_c(tmp_path, marked):
     run.ends_saying("Interrupted").resumes()
 
 
-@pytest.mark.parametrize("attempt", range(2))
-def test_ctrl_c_while_the_kernels_messages_pour_in(tmp_path, marked, attempt):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_while_the_kernels_messages_pour_in(tmp_path, marked, number):
     """The command is then inside one of nbclient's tasks, and not waiting in its event loop."""
     run = Run(tmp_path, marked)
     chatter = f"open('{tmp_path}/begun', 'w').close()\nwhile True: print('x', flush=True)"
     write_study(tmp_path / "tiny.ipynb", 0, chatter)
     run.start()
     wait_until((tmp_path / "begun").exists)
-    os.killpg(run.process.pid, signal.SIGINT)
+    os.killpg(run.process.pid, number)
     run.ends_saying("Interrupted")
 
 

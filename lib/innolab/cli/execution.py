@@ -22,6 +22,7 @@ from papermill.engines import Engine, papermill_engines
 
 from innolab import paths, progress
 from innolab.errors import LabError
+from innolab.servers import workspace
 from innolab.study.surroundings import OUTPUT
 
 _LOGGED_EVERY_S = 60  # where the output is no terminal, progress gets a line only after so long a silence
@@ -35,21 +36,22 @@ def execute(notebook: nbformat.NotebookNode, values: Mapping[str, Any], output: 
     papermill_engines.register("innolab", _Relaying)
     heard = {"folder": str(output)}
     with tempfile.TemporaryDirectory(prefix="innolab-") as scratch:
-        source, result = Path(scratch, "source.ipynb"), Path(scratch, "result.ipynb")
-        nbformat.write(notebook, source)
+        nbformat.write(notebook, source := Path(scratch, "source.ipynb"))
+        running: list[nbformat.NotebookNode] = []  # kept off the disk, since its parameters may hold a user's values
         options = {"kernel_name": "python3", "progress_bar": False, "request_save_on_cell_execute": False}
         try:
             with _stderr_to(Path(scratch, "kernel.log")), _ctrl_c_deferred() as stop:
                 executed = papermill.execute_notebook(
-                    source, result, dict(values), "innolab", heard=heard, stop=stop, **options
+                    source, None, dict(values), "innolab", heard=heard, stop=stop, running=running, **options
                 )
         except papermill.PapermillExecutionError as error:
-            raise _explained(error, nbformat.read(result, as_version=4), Path(heard["folder"])) from None
+            raise _explained(error, running[0], Path(heard["folder"])) from None
         except RuntimeError as error:  # nbclient's DeadKernelError is one
             raise LabError(
                 f"The notebook's kernel died ({error}). Finished trials are kept: the same command resumes the run."
             ) from None
         finally:
+            workspace.sweep()  # a kernel that is stopped has no time to remove its sandboxes
             _show({"status": ""})
     from innolab.cli import report  # only now, since its libraries would hold 70 MB for the whole run
 
@@ -59,16 +61,17 @@ def execute(notebook: nbformat.NotebookNode, values: Mapping[str, Any], output: 
 
 @contextmanager
 def _ctrl_c_deferred() -> Iterator[Event]:
-    """Ctrl-C sets the event, and is raised only at the end, in place of any other error.
+    """Ctrl-C, or SIGTERM, sets the event, and is raised only at the end, in place of any other error.
 
     Raised at once, it could land in any of nbclient's tasks, and the others would go on to report a dead kernel.
     """
     pressed = Event()
-    before = signal.signal(signal.SIGINT, lambda *_: pressed.set())
+    before = {number: signal.signal(number, lambda *_: pressed.set()) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield pressed
     finally:
-        signal.signal(signal.SIGINT, before)
+        for number, handler in before.items():
+            signal.signal(number, handler)
         if pressed.is_set():
             raise KeyboardInterrupt from None
 
@@ -104,8 +107,9 @@ class _Client(PapermillNotebookClient):
 class _Relaying(Engine):
     @classmethod
     def execute_managed_notebook(
-        cls, nb_man: Any, kernel_name: str, heard: dict[str, str], stop: Event, **_: Any
+        cls, nb_man: Any, kernel_name: str, heard: dict[str, str], stop: Event, running: list, **_: Any
     ) -> Any:
+        running.append(nb_man.nb)
         client = _Client(nb_man, kernel_name=kernel_name, timeout=None, shutdown_kernel="immediate")
         client.heard, client.stop = heard, stop
         return client.execute()
