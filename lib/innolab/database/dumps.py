@@ -31,7 +31,10 @@ _BRACKET = re.compile(
 )
 _COMPLETED = re.compile(r"-- Dump completed on (\d{4})-(0[1-9]|1[0-2])-(\d\d) +(\d+):(\d\d):(\d\d)")
 _TYPED = re.compile(
-    r"\s*(--\s|/\*|(ALTER|CREATE|DROP|RENAME|TRUNCATE|ANALYZE|OPTIMIZE|INSERT|UPDATE|DELETE|SET)\s)", re.I
+    r"\s*(--\s|/\*|#|(ALTER|CREATE|DROP|RENAME|TRUNCATE|ANALYZE|OPTIMIZE|INSERT|UPDATE|DELETE|SET|REPLACE|CALL|WITH"
+    r"|LOCK|BEGIN|START|USE|DELIMITER)[\s`;])"
+    r"|(?!.*\.[a-z]\w*$)[^\n;'\"=]*[\n;'\"=]",  # or a mistyped statement would be quoted as a file's name
+    re.IGNORECASE,
 )
 _USE = re.compile(rf"\n(?:USE|use) +({restoring.NAME}) *;")
 _HEADING = re.compile(r"^-- (?:Host: .*)?\s*Database ?: `?([^`\s]+)", re.MULTILINE)

@@ -11,6 +11,8 @@ from innolab import files, paths
 from innolab.host import machine
 from innolab.workloads.datasets import fingerprint
 
+TYPED = "/* SQL that was typed. It is not stored as it may hold values. */"
+
 
 @dataclass(frozen=True)
 class Request:
@@ -41,12 +43,24 @@ def names_files(stored: Mapping[str, Any]) -> bool:
 
 
 def anonymous(value: Any) -> Any:
-    """Parameters as the manifest keeps them: no home folder, and no account or host from an address."""
+    """Parameters as the manifest keeps them: no home folder, no account or host, and no SQL for a user's database."""
     if isinstance(value, dict):
-        return {anonymous(key): anonymous(item) for key, item in value.items()}
+        private = {key for key in value if str(key).endswith("_sql") or (key == "workload" and value.get("setup_sql"))}
+        return {anonymous(key): anonymous(_untyped(item) if key in private else item) for key, item in value.items()}
     if isinstance(value, list):
         return [anonymous(item) for item in value]
     if isinstance(value, str | Path):
         text = re.sub(r"(?<=://).*|\A(?![/~.])\S+@\S+\Z", "…", str(value))
-        return paths.shown(Path(text)) if os.path.isabs(text) else text
+        return paths.shown(Path(text)) if os.path.isabs(text) and text != TYPED else text
     return value
+
+
+def _untyped(value: Any) -> Any:
+    """Only the names of files stay. Any other text is taken for SQL, which may hold values."""
+    if isinstance(value, dict):
+        return value if all(_untyped(key) == key for key in value) else TYPED
+    if isinstance(value, list | tuple):
+        return value if all(_untyped(item) == item for item in value) else [TYPED]
+    names = [name.strip() for name in value.split(",")] if isinstance(value, str) else []
+    files_only = all(re.fullmatch(r"[\w./~+-]*", name) or os.path.exists(paths.locate(name)) for name in names)
+    return value if files_only else TYPED

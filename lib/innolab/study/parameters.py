@@ -14,6 +14,7 @@ import yaml
 
 from innolab import progress
 from innolab.errors import LabError, did_you_mean
+from innolab.store.request import anonymous
 from innolab.study import cells
 
 
@@ -96,7 +97,7 @@ def announce(declared: Mapping[str, Parameter], namespace: Mapping[str, Any], va
 
 def as_stored(declared: Mapping[str, Parameter], values: dict[str, Any], stored: Mapping[str, Any]) -> dict[str, Any]:
     asked = [name for name in stored if name in declared and values[name] != declared[name].default(values["profile"])]
-    if ignored := [name for name in asked if values[name] != stored[name]]:
+    if ignored := [name for name in asked if stored[name] not in (values[name], anonymous(values)[name])]:
         progress.note(f"A replay keeps the stored run's parameters, so these are ignored: {', '.join(ignored)}.")
     return {**values, **stored}
 
