@@ -16,7 +16,7 @@ SCHEMA = f"""
 CREATE DATABASE club; USE club;
 CREATE TABLE tally (name VARCHAR(20) PRIMARY KEY, n INT DEFAULT 0, due INT, bytes VARBINARY(20) DEFAULT '');
 INSERT INTO tally (name, due) VALUES ('always', 9), ('binary', 2), ('blob', {len(AWKWARD)}), ('text', 2), ('first', 2),
-  ('second', 2), ('called', 2), ('reset', 1), ('user', 1);
+  ('second', 2), ('called', 2), ('reset', 1), ('user', 1), ('immediate', 1);
 """
 ROUTINE = "CREATE PROCEDURE bump() UPDATE tally SET n = n + 1 WHERE name = 'called';"
 ADD = "UPDATE tally SET n = n + 1 WHERE name"
@@ -75,6 +75,8 @@ def application(server):
             app.run("BEGIN", f"UPDATE tally SET n = n + 100 WHERE name = '{name}'")
             reset()
             app.run("BEGIN", f"{ADD} = '{name}'", "COMMIT")
+        once = f"{ADD} = 'immediate'"
+        app.run(f'EXECUTE IMMEDIATE "{once}"' if "MariaDB" in app.server_version else once)
         app.run(AUDIT, "DO 0")  # a statement is logged after its reply, but before the next one runs
 
 

@@ -201,7 +201,9 @@ def test_an_execution_that_cannot_be_sent_is_missed_and_the_dump_is_not_blamed(r
     played = record(after_the_dump(mysql(sql), mysql("DEALLOCATE PREPARE older"), mysql("SELECT ' ?' /* or ? */")))
     (missed,) = (one for one in played.statements if one.missed)
     assert len(played) == 1 and [subject for subject, _ in played.unexamined] == [missed.name]
-    table = pd.DataFrame({"faithful": [False], "why": f"it is left out, since {missed.left_out}", "logged_s": 1})
+    table = pd.DataFrame({"why": [f"it is left out, since {missed.left_out}"]}).assign(
+        script=missed.name, faithful=False, logged_s=1
+    )
     assert "dump" not in fidelity.verdict(table)
 
 

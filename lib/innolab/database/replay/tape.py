@@ -272,7 +272,7 @@ class _Writer:
             self._leave_out(statement, why, matters=why != CONTROLS_LOGS)
             if statement.missed or (statement.writes and "Stored_routine" in header):
                 statement.miss(why, seconds)
-        elif omission := self._prepared.omission(connection, sql, statement, general=seconds < 0):
+        elif omission := self._prepared.omission(event, statement):
             self._leave_out(statement, omission.why, omission.matters)
             if omission.missed:
                 statement.miss(omission.why, seconds)
