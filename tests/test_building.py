@@ -5,6 +5,7 @@ import pytest
 import innolab as lab
 from helpers import require, started
 from innolab.database import blocking, building
+from innolab.database.replay import sources
 from innolab.database.replay.replay import Replay
 from innolab.servers import engines
 from replaying import entry, slow_log
@@ -19,6 +20,7 @@ CREATE TABLE old (id INT PRIMARY KEY, title VARCHAR(20), shelf INT, copies INT) 
 INSERT INTO old VALUES {ROWS};
 CREATE TABLE parts (id INT PRIMARY KEY) PARTITION BY HASH (id) PARTITIONS 2;
 INSERT INTO parts VALUES (1), (2), (3);
+CREATE TABLE lent (id INT PRIMARY KEY) SELECT id FROM books;
 CREATE TABLE other (id INT PRIMARY KEY, n INT);
 INSERT INTO other VALUES (1, 0);
 """
@@ -48,6 +50,7 @@ CASES = [
     ("OPTIMIZE TABLE old", *["!"] * 4),
     ("UPDATE old SET copies = 5 WHERE id = 1", *[""] * 4),
     ("UPDATE old SET copies = 6 WHERE title = 'title 8'", *["!"] * 4),
+    ("INSERT INTO old (id) VALUES (11), (12), (13), (14), (15), (16), (17), (18), (19)", *[""] * 4),
     ("UPDATE books SET copies = 5 WHERE id = 1", *[""] * 4),
     ("UPDATE books SET copies = 6 WHERE shelf = 2", *[""] * 4),
     ("INSERT INTO books (id) VALUES (11), (12), (13), (14), (15), (16), (17), (18), (19)", *[""] * 4),
@@ -55,6 +58,9 @@ CASES = [
     ("DELETE FROM books WHERE copies + 0 = 99", *["!"] * 4),
     ("CREATE TABLE copied LIKE parts", *[""] * 4),
     ("INSERT INTO copied SELECT id FROM books", *["!"] * 4),
+    ("CREATE TABLE loans (book INT, FOREIGN KEY (book) REFERENCES lent (id)) ENGINE=InnoDB", *[""] * 4),
+    ("INSERT INTO loans VALUES (1)", *[""] * 4),
+    ("INSERT INTO loans VALUES (2), (3), (4), (5), (6)", *[""] * 4),
     ("CREATE TABLE made SELECT id FROM books", *["?"] * 4),
     ("CREATE VIEW shelves AS SELECT shelf FROM books", *[""] * 4),
     ("CREATE PROCEDURE backfill() UPDATE books SET copies = 8", *[""] * 4),
@@ -79,7 +85,8 @@ def test_the_server_says_which_statements_block_writes_even_to_a_tiny_table(engi
 def built(folder, entries, change):
     require(engines.missing("mariadb"))
     data = lab.sql_data(DATA)
-    log = Replay(slow_log(folder, entries), "", "town", None, lambda *_, **__: started("mariadb", data), False)
+    source = sources.OfLog(slow_log(folder, entries), "town", None)
+    log = Replay(source, "", lambda *_, **__: started("mariadb", data), False, True)
     with started("mariadb", data) as server:
         return building.under_load(server, lab.sql_data(change), log)
 

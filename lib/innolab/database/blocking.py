@@ -30,6 +30,7 @@ _CLAUSE = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _OF_ROWS = re.compile(r"[( ]*(INSERT|REPLACE|UPDATE|DELETE|LOAD|WITH|SELECT|DO)\b", re.IGNORECASE)
+_INSERT = re.compile(rf"INSERT (?:(?:IGNORE|INTO) ?)*{_TABLE}(?!.* ON DUPLICATE )", re.I)  # it locks other tables' rows
 _BRIEF = re.compile(  # these lock a table for an instant at most, however large it is
     r"(SET(?! STATEMENT)|BEGIN(?! NOT)|START|COMMIT|ROLLBACK|SAVEPOINT|RELEASE|UNLOCK|PREPARE|DEALLOCATE|SHOW|ANALYZE"
     r"|DROP|RENAME|TRUNCATE|GRANT|REVOKE"
@@ -191,6 +192,8 @@ def _rows(session: Connection, sql: str, tables: Mapping[str, str]) -> Verdict:
     if own:
         session.rows("COMMIT")
     covered = {table: locks if engine == "InnoDB" else read for table, engine in tables.items()}
+    if (into := _INSERT.match(gate.statement(sql[:4000]))) and (target := unquoted(into["table"])) in covered:
+        covered[target] = 0 if tables[target] == "InnoDB" or " VALUE" in into.string.upper() else read
     held = [table for table, count in covered.items() if sizes[table] and count >= max(sizes[table], _FEW_ROWS + 1)]
     held = held or [table for table, count in covered.items() if done.seconds >= LONG_S and count]
     how = f"with {locks:,} row lock{'s' * (locks != 1)} until it commits"
