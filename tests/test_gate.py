@@ -69,6 +69,7 @@ def test_a_fingerprint_ends_before_a_string_whose_end_is_in_doubt_and_only_there
         (1064, "You have an error in your SQL syntax; see near 'rank = 'Ann'' at line 1", "DO rank = 'Ann'",
          "You have an error in your SQL syntax near 'rank …'"),
         (1062, "Duplicate entry 'a' for key 'Ann' for key 'k'", "", "Duplicate entry '…' for key 'k'"),
+        (1062, "Duplicate entry '' for key 'k'", "", "Duplicate entry '…' for key 'k'"),
         (1048, "Column 'Ann' cannot be null", "CREATE TABLE t SELECT 'Ann'", "Column '…' cannot be null"),
         (30001, "Ann", "", "its text is withheld, since it is in no catalogue and may quote data"),
     ],

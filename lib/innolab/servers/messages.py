@@ -109,7 +109,9 @@ def _shown(piece: str, before: str, after: str, sql: str) -> str:
     word = re.compile(rf"(?<!\w){re.escape(piece)}(?!\w)")
     only_quoted = word.search(sql) and not word.search(unquoted)
     of_a_document = re.search("JSON|option|Property", before + after) and re.search(r"(key|field) \W?$", before, re.I)
-    return piece if is_name and not only_quoted and not of_a_document else "…" * bool(piece)
+    if is_name and not only_quoted and not of_a_document:
+        return piece
+    return "…" if piece or before.endswith(("'", '"')) else ""
 
 
 def _whole(piece: str) -> str:
