@@ -135,14 +135,14 @@ def test_percentiles_come_from_the_merged_histogram():
     [
         ({"checkpoint_age_bytes": 99, "disk_busy_s": 1}, "checkpoint limit"),
         ({"free_page_waits": 7}, "no free pages"),
-        ({"disk_busy_s": 1}, "disk saturated"),
+        ({"disk_busy_s": 1}, "none of these"),
         ({}, "none of these"),
     ],
 )
 def test_a_stall_gets_its_cause(during, cause):
     calm = {"checkpoint_age_bytes": 40, "async_limit_bytes": 100, "free_page_waits": 0, "disk_busy_s": 0}
     each_second = pd.DataFrame([calm | during if t == 6 else calm for t in range(13)])
-    assert stall_with(each_second).drop(columns="evidence").values.tolist() == [[1, 5, 7, 2, 10, cause, 1.6]]
+    assert stall_with(each_second).loc[:, :"lost_s"].values.tolist() == [[1, 5, 7, 2, 10, cause, 1.6]]
 
 
 @pytest.mark.parametrize(

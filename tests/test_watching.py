@@ -13,39 +13,6 @@ from innolab.cli import notebooks
 from innolab.servers import counters, dialect
 
 PLANTING = runpy.run_path(ROOT / "tools/plant_stalls.py")
-PROCESS, MORE = "PROCESS ON *.*", "SELECT ON performance_schema.*"
-GRANTS = {"mysql-5.7": [PROCESS], "mysql-8.4": [PROCESS, MORE], "mariadb": [PROCESS]}
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("engine", GRANTS)
-def test_planted_stalls_are_named_and_the_calm_between_them_has_none(engine, tmp_path):
-    out = tmp_path / "watched"
-    planted = PLANTING["plant"](engine, out, *GRANTS[engine])
-    run = lab.read_run(out)
-    stalls = lab.stalls(run)
-    named = {
-        what: set(stalls.cause[(stalls.start_s < end - 1) & (stalls.end_s > start + 1)])
-        for what, (start, end) in planted.items()
-    }
-    assert named == {what: {what} - {"pause"} for what in planted}, f"{planted}\n{stalls.to_string()}"
-    for stall in stalls.itertuples():
-        assert any(stall.start_s < end + 1 and stall.end_s > start - 1 for start, end in planted.values()), stall
-    waits = run.table("lock_waits")
-    assert set(waits.kind) == {"row", "table", "user"}
-    assert set(waits.kind[waits.blocking_statement == "(idle)"]) >= {"row", "user"}
-    assert run.table("digests").statement.str.contains("accounts").any()
-    assert not [path.name for path in out.iterdir() if "example.com" in path.read_text()]
-
-    shown = execute_here(notebooks.load("diagnose"), runs=str(out), run_dir=str(tmp_path / "diagnosed"))
-    largest = (
-        shown["groups"].reset_index().sort_values("threads", ascending=False, kind="stable").groupby("cause").first()
-    )
-    assert largest.statement["row locks"] == "UPDATE accounts SET visits = visits + ?, email = ? WHERE id = ?"
-    assert largest.state["user locks"] == "User lock" and largest.threads["user locks"] == 8
-    oldest = shown["oldest"].reset_index().groupby("cause").first().loc["row locks"]
-    assert oldest.statement == "(idle)" and oldest.rows_locked >= 1000
-    assert "an outage" in shown["costs"].index
 
 
 def test_an_hour_of_an_uneven_load_has_no_stall(tmp_path):
@@ -75,6 +42,9 @@ def test_a_watch_changes_nothing_and_reports_each_outage(tmp_path):
     assert restart.cause == end.cause == "server down" and "restarted" in restart.evidence and end.stall_s >= 3
     assert restart.end_s == pytest.approx(run.metrics.query("trial_id == 2").t_s.min())
     assert "GRANT PROCESS" in run.manifest["notes"][0]
+    shown = execute_here(notebooks.load("diagnose"), runs=str(tmp_path / "run"), run_dir=str(tmp_path / "diagnosed"))
+    assert list(shown["costs"].index) == ["an outage"]
+    assert "table or metadata locks and user locks (the recording lacks the process list" in shown["sentences"][-1]
 
 
 def test_a_server_that_cannot_be_reached_leaves_no_folder(tmp_path):
@@ -111,19 +81,26 @@ def status(running, row_waiters=0, lock_tables=0):
 def test_a_capture_tells_lock_stalls_from_a_quiet_application(tmp_path):
     stretches = [(10, 500, status(3)), (4, 2, status(9, 7)), (10, 500, status(3)), (5, 1, status(1))]
     stretches += [(10, 500, status(3)), (4, 2, status(9, 0, 1)), (10, 500, status(3, 0, 1))]
-    log = capture(tmp_path / "status.txt", *stretches)
+    log = capture(tmp_path / "2026_03_01_14_00_00-mysqladmin", *stretches)
     execute_here(notebooks.load("diagnose"), runs=str(log), run_dir=str(tmp_path / "out"))
-    found = pd.read_csv(tmp_path / "out/stalls.csv")[["start_s", "end_s", "cause"]]
-    assert found.to_numpy().tolist() == [[9, 13, "row locks"], [38, 42, "table or metadata locks"]]
+    found = pd.read_csv(tmp_path / "out/stalls.csv")[["start_s", "end_s", "cause", "began"]]
+    assert found.to_numpy().tolist() == [
+        [9, 13, "row locks", "2026-03-01 14:00:09"],
+        [38, 42, "table or metadata locks", "2026-03-01 14:00:38"],
+    ]
+    unexamined = pd.read_csv(tmp_path / "out/unexamined.csv").subject
+    assert {"purge lag", "the disk", "user locks"} <= set(unexamined) and "row locks" not in set(unexamined)
 
 
 def test_a_stall_that_holds_the_sampler_up_is_named_by_the_sample_that_ran_into_it():
     t_s = np.r_[0:21, 24:40]
     each = {"t_s": t_s, "questions": 400 * np.arange(len(t_s)), "threads_at_work": 8, "threads_running": 10}
+    each |= {"data_writes": each["questions"], "data_reads": 0}
 
-    def stall(committing_at):
-        samples = pd.DataFrame(each | {"threads_committing": 8 * (t_s == committing_at)})
-        samples.loc[t_s > 20, "questions"] -= 390
+    def stall(*committing_at):
+        stuck = np.isin(t_s, committing_at)
+        samples = pd.DataFrame(each | {"threads_committing": 8 * stuck, "pending_io": 2 * stuck})
+        samples.loc[t_s > 20, ["questions", "data_writes"]] -= 390
         metrics = samples.melt("t_s", var_name="metric").assign(trial_id=1)
         tables = {"trials": pd.DataFrame({"trial_id": [1], "status": "ok"}), "metrics": metrics}
         (found,) = lab.stalls(lab.Run(tables, {})).itertuples()

@@ -28,6 +28,7 @@ from .lessons.sketches import sketch as sketch
 from .lessons.stage import Stage as Stage
 from .lessons.timeline_plot import plot_timeline as plot_timeline
 from .lessons.tree_plot import plot_tree as plot_tree
+from .live.blind_spots import blind_spots as blind_spots
 from .live.disk import disk_capacity as disk_capacity
 from .live.existing import existing_server as existing_server
 from .live.stalls import stalls as stalls

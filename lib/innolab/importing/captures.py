@@ -48,6 +48,12 @@ def _stamp(name: str) -> float | None:
         return None
 
 
+def named_time(source: str) -> str | None:
+    """The time in the name of a capture's file, whose zone is not known."""
+    stamp = _stamp(os.path.basename(source))
+    return None if stamp is None else f"{datetime.fromtimestamp(stamp, UTC):%Y-%m-%dT%H:%M:%S}"
+
+
 def _start(run: LoggedRun) -> float:
     return run.clock or 0.0
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from innolab import paths
 from innolab.errors import LabError
-from innolab.importing import series
+from innolab.importing import captures, series
 from innolab.importing.headings import THROUGHPUTS
 from innolab.importing.importer import Name, import_logs
 from innolab.importing.repeats import WORKLOAD
@@ -53,6 +53,7 @@ def gather_runs(
         if missing := [name for name in columns if name not in trials]:
             raise LabError(f"{label} has no column {missing[0]}. Set `by` to some of: {', '.join(trials.columns)}.")
         trials["arm"] = _names(trials, columns)
+        trials = _with_clocks(trials, run)
         for trial in trials.drop_duplicates("arm").to_dict("records"):
             arms.setdefault(trial["arm"], _facts(trial, run))
         factors += _factors(trials, run)
@@ -130,6 +131,16 @@ def _experiment(run: Run, name: Name, experiment: str) -> Run:
         )
         return replace(chosen, manifest={**chosen.manifest, "notes": [note]})
     return chosen
+
+
+def _with_clocks(trials: pd.DataFrame, run: Run) -> pd.DataFrame:
+    """`started` is the time of day from which a recording counts. After a restart, a capture counts anew."""
+    if (trials["experiment"] == "watch").all():
+        return trials.assign(started=run.manifest.get("started"))
+    if "source" in trials and trials["driver"].isna().all():
+        is_first = trials["trial_id"] == trials.groupby("source")["trial_id"].transform("min")
+        return trials.assign(started=trials["source"].astype(str).map(captures.named_time).where(is_first))
+    return trials
 
 
 def _factors(trials: pd.DataFrame, run: Run) -> list[str]:

@@ -25,7 +25,7 @@ def tables(trials: pd.DataFrame, intervals: pd.DataFrame) -> Mapping[str, pd.Dat
     has_tps = intervals["tps"].gt(0).groupby(intervals["trial_id"]).transform("any").astype(bool)
     paced = intervals.assign(tps=intervals["tps"].where(has_tps, intervals["qps"]))
     found = stalls(Run({"trials": chosen.assign(status="ok"), "intervals": paced}, {}))
-    found = found.drop(columns=["cause", "evidence"])
+    found = found.drop(columns=["cause", "evidence", "also", "blocker", "began"])
     return {
         name: table.rename(columns={"trial_id": "trial"}) for name, table in (("series", series), ("stalls", found))
     }

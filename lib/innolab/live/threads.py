@@ -8,6 +8,7 @@ from innolab.live.polls import NOT_ASKED, Polls
 from innolab.servers import counters
 from innolab.servers.counters import Thread
 
+IDLE = "(idle)"
 _SHORT, _LONG = 100, 1000  # characters of a statement: those that SHOW PROCESSLIST gives, and those that are kept
 _MOST_THREADS, _MOST_GROUPS = 5000, 5
 _AT_WORK = (
@@ -58,4 +59,4 @@ def doing(threads: Mapping[int, Thread] | None, number: int) -> str:
         return "(a transaction with no connection, such as a prepared XA one)"
     if threads is None:
         return NOT_ASKED
-    return gate.statement(threads[number].sql) if number in threads else "(idle)"
+    return gate.statement(threads[number].sql) if number in threads else IDLE

@@ -50,7 +50,7 @@ class _Watcher:
 
     def __init__(self, address: Address, out: Path, every_s: float) -> None:
         self._address, self._out, self._every_s = address, out, every_s
-        self._manifest: dict[str, Any] = {"study": "watch", "started": now(), "parameters": {"every_s": every_s}}
+        self._manifest: dict[str, Any] = {"study": "watch", "parameters": {"every_s": every_s}}
         self._manifest |= {"experiments": {"watch": {"factors": []}}, "servers": {}, "notes": []}
         self._trials: list[dict[str, Any]] = []
         self._session: Connection | None = None
@@ -59,6 +59,7 @@ class _Watcher:
         self._reported: set[str] = set()  # the running totals that come from InnoDB's report
         self._answered_at, self._unanswered = 0.0, False
         self._connect()
+        self._manifest["started"] = now()  # the times of day count from here
         store.create(out, self._manifest)
         for limit in self._activity.limits():
             self._note(limit)

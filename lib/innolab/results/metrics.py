@@ -13,7 +13,7 @@ _STATUS = {
     "begins": ["com_begin"],
     "commits": ["com_commit"],
     "rollbacks": ["com_rollback"],
-    "rows_read": ["innodb_rows_read", "rows_read"],
+    "rows_read": ["innodb_rows_read"],
     "redo_bytes": ["innodb_os_log_written"],
     "redo_writes": ["innodb_log_writes"],
     "dirty_pages": ["innodb_buffer_pool_pages_dirty"],
@@ -43,6 +43,7 @@ _STATUS = {
     "uptime_s": ["uptime"],
     "lsn": ["innodb_redo_log_current_lsn", "innodb_lsn_current"],
     "checkpoint_lsn": ["innodb_redo_log_checkpoint_lsn", "innodb_lsn_last_checkpoint"],
+    "synced_lsn": ["innodb_lsn_flushed"],
     "history_list_length": ["innodb_history_list_length"],
     "sync_limit_bytes": ["innodb_checkpoint_max_age"],
 }
@@ -52,6 +53,7 @@ _SUMS = {
         *(f"innodb_data_pending_{kind}" for kind in ("reads", "writes", "fsyncs")),
         *(f"innodb_os_log_pending_{kind}" for kind in ("writes", "fsyncs")),
     ],
+    "handler_reads": [f"handler_read_{kind}" for kind in ("key", "next", "prev", "rnd_next")],
     "table_locking_statements": [
         f"com_{name}"
         for name in ("lock_tables", "alter_table", "create_index", "drop_index", "rename_table", "truncate", "flush")
@@ -86,7 +88,7 @@ GAUGES = frozenset(
         *("history_list_length", "checkpoint_age_bytes", "async_limit_bytes", "sync_limit_bytes", "data_size_bytes"),
         *("lsn", "checkpoint_lsn", "oldest_dirty_lsn", "modified_age_bytes", "uptime_s", "redo_capacity_bytes"),
         *("row_lock_waiters", "table_lock_waiters", "threads_at_work", "threads_committing", "pending_io"),
-        "user_lock_waiters",
+        *("user_lock_waiters", "synced_lsn", "unsynced_redo_bytes"),
     }
 )
 
@@ -116,7 +118,11 @@ def from_monitor(text: str) -> dict[str, float]:
 
 
 def _with_ages(metrics: dict[str, float]) -> dict[str, float]:
-    for age, since in (("checkpoint_age_bytes", "checkpoint_lsn"), ("modified_age_bytes", "oldest_dirty_lsn")):
+    for age, since in (
+        ("checkpoint_age_bytes", "checkpoint_lsn"),
+        ("modified_age_bytes", "oldest_dirty_lsn"),
+        ("unsynced_redo_bytes", "synced_lsn"),
+    ):
         if "lsn" in metrics and metrics.get(since):
             metrics[age] = metrics["lsn"] - metrics[since]
     return metrics
