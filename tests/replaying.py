@@ -32,7 +32,7 @@ def entry(sql, connection=1, sent=0, examined=3, at=0.0, more=""):
 
 
 def slow_log(folder, entries):
-    (folder / "slow.log").write_text(BANNER + "".join(entries))
+    (folder / "slow.log").write_text(BANNER + "".join(entries), errors="surrogateescape")
     return [str(folder / "slow.log")]
 
 

@@ -110,15 +110,16 @@ def test_every_statement_gets_a_wait_though_the_log_has_ended_and_never_wrote_th
     assert list(table.columns) == building.COLUMNS and table[["longest_wait_s", "usual_wait_s"]].notna().all(axis=None)
     assert list(table.algorithm[:2]) == ["NOCOPY", "COPY"] and table.grew_mb[0] > 0
     assert table.longest_wait_s[2] > 0.3 and table.longest_wait_s[3] > 0.3
-    assert [(text, how.split(";")[0]) for text, how in result.blocking] == [
+    assert [(one.subject, one.why.split(";")[0]) for one in result.differences if one.kind == "blocking"] == [
         ("ALTER TABLE books MODIFY copies BIGINT", "blocks writes to books while it copies the table"),
         ("UPDATE books SET copies = ? + SLEEP(?)", "blocks writes to books with 9 row locks until it commits"),
         ("LOCK TABLES old WRITE", "blocks writes to old until the tables are unlocked"),
         ("ALTER TABLE other ADD CHECK (n = ?)", "blocks writes to other while it copies the table"),  # rolled back
     ]
     fails, unknown = result.unexamined
-    assert "id < ?" in fails[0] and fails[1].startswith("it fails under the load with error 4025")
-    assert unknown[0] == "Whether CHECK TABLE parts blocks writes"
+    assert "id < ?" in fails[0] and fails[1] == "it fails under the load"
+    assert [one.after[:10] for one in result.differences if one.kind == "error"] == ["error 4025"]
+    assert unknown[0] == "whether CHECK TABLE parts blocks writes"
 
 
 def test_an_online_change_blocks_writes_while_it_waits_for_an_open_transaction(tmp_path):
@@ -126,7 +127,7 @@ def test_an_online_change_blocks_writes_while_it_waits_for_an_open_transaction(t
     entries += [entry("UPDATE other SET n = n + 1 WHERE id = 1", connection=2, at=n / 10) for n in range(1, 40)]
     change = "ALTER TABLE books ADD note INT; UPDATE other SET n = SLEEP(2.1) WHERE id = 1"
     result = built(tmp_path, [*entries, entry("COMMIT", at=4)], change)
-    assert [how.split(";")[0] for _, how in result.blocking] == [
+    assert [one.why.split(";")[0] for one in result.differences] == [
         "blocks writes to books while it waits for an open transaction of the log",
         "blocks writes to other with 1 row lock until it commits",
     ]

@@ -97,21 +97,6 @@ def test_both_sides_have_the_same_statistics_for_what_the_change_leaves_alone(mi
     assert len(seen) == 4 and len(set(seen)) == 1
 
 
-def test_a_change_under_the_load_shows_its_algorithm_and_who_waits(mine):
-    change = """
-    ALTER TABLE t ADD note INT;
-    CREATE INDEX pad ON t (pad);
-    DROP INDEX pad ON t;
-    ALTER TABLE t FORCE;
-    ALTER TABLE t MODIFY b BIGINT;
-    UPDATE t SET a = 1 + SLEEP(1) WHERE id = 1;"""
-    workload = {"SELECT 1;": 1000, "UPDATE t SET b = b + 1 WHERE id = 1;": 1}
-    build = mine(workload, change).build()
-    assert list(build.algorithm) == ["INSTANT", "NOCOPY", "NOCOPY", "INPLACE", "COPY", ""]
-    assert build.grew_mb[1] > 1 and build.usual_wait_s.notna().all()
-    assert build.longest_wait_s[4] > build.seconds[4] / 4 and build.longest_wait_s[5] > 0.5
-
-
 def test_scripts_that_do_other_work_than_the_log_are_not_faithful(mine, tmp_path):
     sent = [
         *(f"UPDATE t SET b = {n} WHERE id = {n}" for n in range(1, 41)),

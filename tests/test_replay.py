@@ -73,7 +73,7 @@ def test_the_replay_ends_with_the_tables_of_the_original_server(tmp_path, engine
         original = live_through(server, tmp_path)
     mine = own(tmp_path, engine, log=[str(tmp_path / "slow.log"), str(tmp_path / "slow.log.1")])
     assert mine.fidelity().query("not faithful").to_dict("records") == []
-    assert mine._replay._first.tables == original
+    assert mine._replay._first.tables.digests == original
     assert "from the moment of the dump" in " ".join(mine.report().why.fillna(""))
 
 
@@ -112,14 +112,20 @@ def test_a_harmful_change_is_found_and_a_replay_that_did_other_work_is_not_trust
             "it is left out, since it reads a file, which the log does not hold"
         ),
     }
-    assert all(words in fidelity.verdict(work) for words in ("42% of the logged time", "5 of 12", "Switch the log on"))
+    assert all(
+        words in fidelity.verdict(mine.fidelity())
+        for words in ("42% of the logged time", "5 of 12", "Switch the log on")
+    )
     results = mine.rehearse().result.tolist()
     assert results[:5] == ["same", "different", "different", "different", "same"] and results[-1] == "varies anyway"
     assert mine.tables().set_index("table").to_dict("index") == {
         "authors": {"same": False, "why": "it has 0 rows in place of 3"},
-        "books": {"same": False, "why": "other values in shelf"},
+        "books": {"same": False, "why": "it has other values in shelf"},
         "loans": {"same": True, "why": ""},
-        "visits": {"same": True, "why": "apart from note, which two runs without the change fill differently"},
+        "visits": {
+            "same": True,
+            "why": "apart from note in the rows that the log wrote, which two runs without the change fill differently",
+        },
     }
 
 
@@ -255,16 +261,20 @@ def test_what_an_upgrade_breaks_is_found_and_no_value_is_shown(tmp_path, capsys)
         "UPDATE books SET title = COLLATION(CONVERT('CANARY' USING utf8mb4)) WHERE id = 1",
         "INSERT INTO visits (note) VALUES (UUID())",
     ]
-    stored = run("what_if", tmp_path, map(entry, statements), engines=["mysql-5.7", "mysql-8.4"])
-    findings = stored.findings.query("answer == 'no' and not claim.str.startswith('The lab')")
-    assert [f"{row.claim[:26]} | {row.reason[:30]}" for row in findings.itertuples()] == [
-        "SET SESSION tx_isolation = | after: error 1193: Unknown sys",
-        "SELECT name FROM authors G | SELECT name FROM authors GROUP",
-        "SELECT id FROM authors WHE | after: error 1525: Incorrect D",
-        "SELECT id FROM authors WHE | warning 1287: warn deprecated ",
-        "The table books ends with  | After: other values in title, ",
+    entries = [*map(entry, statements), entry("SELECT COUNT(*) FROM authors WHERE LENGTH('\udcff\udcfe') > id", sent=1)]
+    stored = run("what_if", tmp_path, entries, engines=["mysql-5.7", "mysql-8.4"])
+    findings = stored.findings.query("answer == 'harmful'").claim
+    assert findings.tolist() == [
+        "“SET SESSION tx_isolation = ?” fails after the change: error 1193: Unknown system variable 'tx_isolation'",
+        "“SELECT id FROM authors WHERE seen < ?” fails after the change: error 1525: Incorrect DATETIME value: '…'",
+        "The table books has other values in title, and "
+        "“UPDATE books SET title = COLLATION(CONVERT(? USING utf8mb4)) WHERE id = ?” writes to it",
+        "“SELECT name FROM authors GROUP BY name” returns the same rows in another order",
+        findings.iloc[-1],
     ]
-    assert "UPDATE books SET title" in findings.reason.iloc[-1]
+    assert "raises a new warning 1287: '…' is deprecated" in findings.iloc[-1]
+    assert "an upgrade in place" in set(stored.findings.query("answer == 'not examined'").claim)
+    assert stored.table("unexamined").why.str.contains("binary value as text, which raises warning 1300").any()
     changes = stored.table("changes").set_index("statement")
     assert changes.index[changes.order_changed].tolist() == ["select name from authors group by name"]
     assert not changes.result_changed.any()
@@ -297,11 +307,3 @@ def test_no_setting_is_recommended_on_writes_that_change_nothing(tmp_path):
     assert len(stored.trials) == 2 and stored.findings.verdict.tolist() == ["not_testable"]
     advice = (tmp_path / "run/recommended.cnf").read_text()
     assert "100% of the logged time" in " ".join(advice.replace("#", "").split()) and "\ninnodb" not in advice
-
-
-@slow
-def test_a_write_that_the_change_blocks_is_timed_to_its_end_even_past_the_logs(tmp_path):
-    entries = [entry(f"UPDATE books SET copies = {n + 2} WHERE id = 1", at=n / 50) for n in range(100)]
-    change = "UPDATE books SET shelf = 9 + SLEEP(3) WHERE id = 1"
-    (row,) = own(tmp_path, log=slow_log(tmp_path, entries), change_sql=change).build().itertuples()
-    assert 2 < row.longest_wait_s < row.seconds + 30

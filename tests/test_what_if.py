@@ -43,6 +43,12 @@ def test_two_commands_name_the_statements_that_change_and_keep_the_values_out(tm
     # A smoke trial lasts a few scheduler ticks, so the work is told by its rows and not by its time.
     work = (alone.rows_examined.after + 1) / (alone.rows_examined.before + 1)
     assert (work.index[work < 0.1].tolist(), work.index[work > 10].tolist()) == (["select_orders"], ["select_reviews"])
+    counted = run.table("differences").query("kind == 'work'").astype({"before": int, "after": int})
+    assert dict(zip(counted.subject.str.split(",").str[0], counted.after > counted.before, strict=True)) == {
+        "select_orders": False,
+        "select_reviews": True,
+    }
+    assert "Harmful:\n- “select_reviews, line" in done.stdout and "as measured, but" in done.stdout
     assert not run.trials.errors.any() and run.table("build").grew_mb[0] > 0.1
     assert "@example.com" in (tmp_path / "load/select_customers.values").read_text()
     assert not [path for path in (tmp_path / "run").rglob("*.*") if b"@example.com" in path.read_bytes()]
@@ -73,7 +79,7 @@ def test_what_the_other_engine_refuses_is_a_finding_and_the_rest_runs(tmp_path):
     assert changes.ratio.notna().to_dict() == {"fine": True, "keyword": False, "grouped": True}
     assert changes.result_changed.to_dict() == {"fine": False, "keyword": False, "grouped": True}
     assert changes.error["keyword"].startswith("after: error 1064")
-    refusals = " ".join(cells["study"].run.findings.query("answer == 'no'").claim)
+    refusals = " ".join(cells["study"].run.findings.query("answer == 'harmful'").claim)
     assert all(what in refusals for what in ("query_cache_size", "CREATE VIEW v", "keyword", "grouped"))
     after = [one["settings"] for one in cells["study"].run.manifest["servers"].values() if "8.4" in one["version"]]
     assert (after[0]["innodb_redo_log_capacity"], after[0]["sql_mode"]) == (str(48 << 20), "NO_ZERO_DATE")

@@ -12,6 +12,7 @@ import pandas as pd
 
 from innolab import progress
 from innolab.database import blocking, gate
+from innolab.database.difference import Difference, Unexamined
 from innolab.database.replay.replay import Replay
 from innolab.errors import LabError
 from innolab.load.interface import Driver, Job
@@ -30,8 +31,8 @@ _GAVE_UP = (1205, 1213)  # on a lock: a timeout and a deadlock
 @dataclass(frozen=True)
 class Built:
     table: pd.DataFrame  # build.csv
-    blocking: list[tuple[str, str]]  # a statement, and how it blocks writes
-    unexamined: list[tuple[str, str]]  # a subject, and why
+    differences: list[Difference]
+    unexamined: list[Unexamined]
 
 
 @dataclass
@@ -177,25 +178,29 @@ class _Meter:
 
 
 def _built(steps: Sequence[_Step]) -> Built:
-    rows, blocks, unexamined = [], [], []
+    rows, found, unexamined = [], [], []
     for step in steps:
         text, verdict = gate.statement(step.sql), step.verdict
-        subject = f"Whether {text} blocks writes"
+        subject = f"whether {text} blocks writes"
         if not verdict:
             verdict = blocking.Verdict(True, math.nan, f"fails under the load with {step.error}")
-            unexamined.append((subject, f"it {verdict.algorithm}"))
+            why = f"runs on the dump, but not once the statements have written to it: {step.error}"
+            found.append(Difference("error", text, "runs", step.error, why))
+            unexamined.append(Unexamined(subject, "it fails under the load"))
         elif verdict.blocks:
-            blocks.append((text, f"{verdict.blocks}; {_measured(step, verdict)}"))
+            found.append(
+                Difference("blocking", text, "", "blocks writes", f"{verdict.blocks}; {_measured(step, verdict)}")
+            )
         elif step.most_queued * _SLICE_S >= blocking.LONG_S:
             how = f"blocks writes to {', '.join(step.tables)} while it waits for an open transaction of the log"
-            blocks.append((text, f"{how}; {_measured(step, verdict)}"))
+            found.append(Difference("blocking", text, "", "blocks writes", f"{how}; {_measured(step, verdict)}"))
         elif verdict.unknown:
-            unexamined.append((subject, f"{verdict.unknown}; {_measured(step, verdict)}"))
+            unexamined.append(Unexamined(subject, f"{verdict.unknown}; {_measured(step, verdict)}"))
         elif math.isnan(step.longest_s):
-            unexamined.append((subject, "there was no table to write to"))
+            unexamined.append(Unexamined(subject, "there was no table to write to"))
         rows.append((text, verdict.seconds, step.grew_mb, verdict.algorithm, step.longest_s, step.usual_s))
     digits = {"seconds": 3, "grew_mb": 2, "longest_wait_s": 4, "usual_wait_s": 4}
-    return Built(pd.DataFrame(rows, columns=COLUMNS).round(digits), blocks, unexamined)
+    return Built(pd.DataFrame(rows, columns=COLUMNS).round(digits), found, unexamined)
 
 
 def _measured(step: _Step, verdict: blocking.Verdict) -> str:

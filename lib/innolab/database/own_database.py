@@ -1,6 +1,6 @@
 """A user's data, workload and option file, as they are and as they would be after a change."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -8,20 +8,11 @@ from typing import Any
 
 import pandas as pd
 
-from innolab import locks, paths, progress
-from innolab.database import (
-    building,
-    contents,
-    dumps,
-    effect,
-    fidelity,
-    rehearsal,
-    script_fidelity,
-    sides,
-    timezones,
-)
+from innolab import locks, paths
+from innolab.database import building, difference, dumps, effect, fidelity, sides, timezones
+from innolab.database.difference import Difference, Unexamined
 from innolab.database.dumps import database_of, sql_data
-from innolab.database.rehearsal import Rehearsal
+from innolab.database.replay import sources, turns
 from innolab.database.replay.replay import Replay
 from innolab.errors import LabError
 from innolab.options import optionfile
@@ -31,7 +22,12 @@ from innolab.servers.sandbox import Sandbox
 from innolab.store import description
 from innolab.workloads import catalog
 from innolab.workloads.datasets import Dataset
-from innolab.workloads.script import Script
+
+_IN_PLACE = Unexamined(
+    "an upgrade in place",
+    "the second engine loaded the dump, so tables that do not name their collation got its default, and in place they "
+    "would keep the old one",
+)
 
 
 @dataclass(eq=False)
@@ -56,7 +52,6 @@ class OwnDatabase:
             raise LabError("Give either a log or a workload of scripts" + ", and not both." * bool(self.log))
         if self.rewrite and not self.log:
             raise LabError("rewrite replaces a statement of a log. For scripts, compare one with an edited copy.")
-        self._replay: Replay | None = None
         if not self.engines:
             return
         self._data = timezones.beneath(sql_data(*self.setup_sql, database=self.database))
@@ -66,15 +61,18 @@ class OwnDatabase:
             effect.check_statements(self._change)
         self._difference = sides.Difference(self._change, self.change_settings, bool(self.rewrite))
         self._scripts = catalog.scripts(self.workload, {}) if self.workload else ()
-        if self.log:
-            completed, has_change = dumps.completed_at(self._data), bool(len(self.engines) > 1 or self._difference)
-            self._replay = Replay(self.log, self.rewrite, name, completed, self._start, has_change)
+        source: sources.Source = (
+            sources.OfLog(self.log, name, dumps.completed_at(self._data))
+            if self.log
+            else sources.OfScripts(self._scripts, self._start)
+        )
+        one_engine = len(self.engines) == 1
+        self._replay = Replay(source, self.rewrite, self._start, bool(self._difference) or not one_engine, one_engine)
         self._my_cnf = paths.locate(self.my_cnf) if self.my_cnf and "\n" not in self.my_cnf else self.my_cnf
         groups = engines.resolve(next(iter(self.engines.values()))).groups
         options = optionfile.read(self._my_cnf, groups) if self.my_cnf else []
         lines = [(entry.name, getattr(entry, "value", None)) for entry in options]
-        load = self._replay.contents if self._replay else self._scripts
-        self._contents = description.digest([self._data, self._change, load, lines])
+        self._contents = description.digest([self._data, self._change, self._replay.contents, lines])
 
     @property
     def data(self) -> Dataset | None:
@@ -84,7 +82,7 @@ class OwnDatabase:
     @property
     def from_log(self) -> bool:
         """Whether there is a log to hold the load against."""
-        return bool(self._replay or (self.engines and any(map(script_fidelity.from_log, self._scripts))))
+        return bool(self.engines) and self._replay.source.from_log
 
     @property
     def options(self) -> dict[str, Any]:
@@ -106,7 +104,7 @@ class OwnDatabase:
         for name, side in self._sides.items():
             with locks.machine():
                 changes = snapshots.changes(engines.resolve(side.engine), side.data, side.settings)
-            changes += self._replay.notes() if self._replay else []
+            changes += self._replay.source.tape.notes
             rows = [(one.where, one.what, one.action, one.why) for one in changes]
             of_dump = pd.DataFrame(rows, columns=["where", "what", "action", "why"])
             tables += [table.assign(side=name) for table in (side.report.rename(columns={"option": "what"}), of_dump)]
@@ -115,28 +113,16 @@ class OwnDatabase:
 
     def build(self) -> pd.DataFrame:
         """Each statement of `change_sql` under the load: its time, its algorithm, and the longest wait of a write."""
-        after = self._side({"side": "after"})
-        if not self._change or not after.data.base:
-            return pd.DataFrame(columns=building.COLUMNS)
-        with locks.machine():  # a change that fails even on an idle server is reported as that
-            snapshots.snapshot(engines.resolve(after.engine), after.data, after.settings)
-        connections = self._replay.load("before").connections if self._replay else 0
-        with locks.machine(), replace(after, data=after.data.base).started(connections=connections) as server:
-            load = building.of_log(self._replay, server) if self._replay else building.of_scripts(self._scripts, server)
-            return building.under_load(server, self._change, load)
+        return self._built.table
 
     def fidelity(self) -> pd.DataFrame:
         """The work that each statement or script does here, beside the log's."""
-        if self._replay or not self.from_log:
-            return self._of_the_log.fidelity()
-        with locks.machine(), progress.task("Holding each script against the log"), self._start("before") as server:
-            return script_fidelity.table(self._scripts, server.address("socket"))
+        return self._replay.fidelity
 
     @staticmethod
     def stored_fidelity(run: Run) -> pd.DataFrame:
         """The run's fidelity.csv, which has no rows unless its load came from a log."""
-        table = run.table("fidelity").reindex(columns=[*fidelity.COLUMNS, "faithful", "why", "logged_s"])
-        return table.astype({"faithful": bool})
+        return run.table("fidelity").reindex(columns=fidelity.empty().columns).astype({"faithful": bool})
 
     @staticmethod
     def caveat(table: pd.DataFrame) -> str:
@@ -150,11 +136,38 @@ class OwnDatabase:
 
     def rehearse(self) -> pd.DataFrame:
         """Each statement's plan, result and error on both sides, with the same data and the same values."""
-        return self._replay.rehearse() if self._replay else self._rehearsal[0]
+        return self._replay.source.labelled(self._replay.comparison.statements).reset_index(drop=True)
 
     def tables(self) -> pd.DataFrame:
         """Whether each table has the same contents on both sides after the rehearsal."""
-        return self._replay.tables() if self._replay else self._rehearsal[1]
+        return self._replay.comparison.tables
+
+    def differences(self) -> pd.DataFrame:
+        """Everything that the change did, as far as that can be told without timing it."""
+        refused = [
+            Difference("refused", row.what, "accepted", "refused", f"is refused after the change: {row.why}")
+            for row in self.report().query("action == 'refused' and side == 'after'").itertuples()
+        ]
+        return difference.table([*refused, *self._replay.comparison.differences, *self._built.differences])
+
+    def unexamined(self, timed: pd.DataFrame | None = None) -> pd.DataFrame:
+        """What could not be judged, and why. With the table of the timings, that includes what they leave out."""
+        partial = self.fidelity().why[self.fidelity().script == fidelity.UNLOGGED]
+        stand_ins = self.report().query("action == 'reduced' or (action == 'refused' and side == 'before')")
+        rows = [
+            *(Unexamined(fidelity.UNLOGGED, why) for why in partial),
+            *self._replay.comparison.unexamined,
+            *self._built.unexamined,
+            *[_IN_PLACE] * (len(self.engines) > 1),
+            *(Unexamined(row.what, f"it was {row.action} here: {row.why}") for row in stand_ins.itertuples()),
+            *(self._untimed(timed) if timed is not None else ()),
+        ]
+        return pd.DataFrame(dict.fromkeys(rows).keys(), columns=Unexamined._fields)
+
+    @staticmethod
+    def findings(differences: pd.DataFrame) -> pd.DataFrame:
+        """differences.csv with a row for each cause: `what` happened, what `more` it did, and if it is `harmful`."""
+        return difference.findings(differences)
 
     def take_turns(self, repeats: int, minutes: float, seed: int) -> pd.DataFrame:
         """The latency of each of the log's statements on both sides, which take turns on the same stretch of it."""
@@ -166,29 +179,32 @@ class OwnDatabase:
 
     @property
     def _of_the_log(self) -> Replay:
-        if not self._replay:
+        if not self.log:
             raise LabError("This needs a log, and the load is made of scripts.")
         return self._replay
 
     @cached_property
-    def _rehearsal(self) -> tuple[pd.DataFrame, pd.DataFrame]:
-        before, after = self._sides["before"], self._sides.get("after")
-        with progress.task("Rehearsing each script"), before.started() as server:
-            scripts, unbound = rehearsal.bound(self._scripts, server.address("socket"))
-            runs = [_rehearsed(server, scripts, ())]
-            digests = [_digests(server, None) if after else {}]
-        for side in (after, before) if after else ():
-            with side.started() as server:
-                runs.append(_rehearsed(server, scripts, runs[0]))
-                digests.append(_digests(server, digests[0]))
-        by_script = zip(scripts, *(runs if after else runs * 3), strict=True)
-        table = pd.DataFrame([row for script, *seen in by_script for row in rehearsal.compare(script, *seen)] + unbound)
-        if (table.error != "").groupby(table.script).any().all():
-            first = table[table.error != ""].iloc[0]
-            raise LabError(f"No script runs. The first, {first.script}, fails at line {first.line} {first.error}.")
-        if self.from_log:
-            table["name"] = table.script.map(script_fidelity.names(self._scripts))
-        return table.assign(warning=""), contents.compare(*(digests if after else digests * 3))
+    def _built(self) -> building.Built:
+        after = self._side({"side": "after"})
+        if not self._change or not after.data.base:
+            return building.Built(pd.DataFrame(columns=building.COLUMNS), [], [])
+        with locks.machine():  # a change that fails even on an idle server is reported as that
+            snapshots.snapshot(engines.resolve(after.engine), after.data, after.settings)
+        connections = self._replay.load("before").connections
+        with locks.machine(), replace(after, data=after.data.base).started(connections=connections) as server:
+            return building.under_load(server, self._change, self._replay)
+
+    def _untimed(self, timed: pd.DataFrame) -> Iterator[Unexamined]:
+        """Apart from what fails or is not faithful, which is named already."""
+        works = (self.rehearse().error == "").groupby(self.rehearse().script, sort=False).all()
+        untimed = works.index[works].difference([*timed.script, *self.fidelity().query("not faithful").script])
+        if turns.OTHERS in set(timed.script):
+            yield Unexamined(
+                f"the speed of {len(untimed):,} cheap statements", "they were timed together, or not at all"
+            )
+        else:
+            why = "it waited for a lock, or comes later than `minutes` reached" if self.log else "it cannot be repeated"
+            yield from (Unexamined(f"the speed of {name}", why) for name in untimed)
 
     @cached_property
     def _sides(self) -> dict[str, sides.Side]:
@@ -213,12 +229,3 @@ class OwnDatabase:
 
     def _settings(self, arm: Mapping[str, Any]) -> Mapping[str, Any]:
         return self._side(arm).settings
-
-
-def _rehearsed(server: Sandbox, scripts: Sequence[Script], like: Sequence[Rehearsal]) -> list[Rehearsal]:
-    return rehearsal.rehearse(scripts, server.address("socket"), like)
-
-
-def _digests(server: Sandbox, like: contents.Digests | None) -> contents.Digests:
-    with server.connect() as session:
-        return contents.digests(session, like)

@@ -20,6 +20,9 @@ _OF_DATABASE = re.compile(
     rf"\s+(?!(?:DEFAULT|CHARACTER|CHARSET|COLLATE)\b)({NAME})",
     re.IGNORECASE,
 )
+_DEFINITION = re.compile(
+    rf"CREATE\b[^(]*?\b(TABLE|VIEW|FUNCTION|PROCEDURE|TRIGGER) (?:IF NOT EXISTS )?({NAME})", re.IGNORECASE
+)
 _CHARSET = re.compile(r"\b(?:CHARACTER\s+SET|CHARSET|COLLATE)\s*=?\s*\w+", re.IGNORECASE)
 _ACCOUNT = rf"(?:{sqltext.STRING}|`[^`]*`|[\w.%$-]+)"
 _REPLICATION = "it concerns the original server's replication"
@@ -150,6 +153,8 @@ def repair(where: str, sql: str, error: SqlError, session: Connection) -> tuple[
 
 def repair_or_skip(where: str, sql: str, error: SqlError, session: Connection) -> tuple[Change, str]:
     """For another engine than the dump was made on, where a refusal is a finding."""
-    what = gate.statement(sql).split("(")[0][:60].strip()
-    skipped = Change(where, what, "refused", str(error.discreet(sql))), ""
+    text = gate.statement(editing.uncommented(sql, bare=True))
+    defined = _DEFINITION.match(text)
+    what = f"CREATE {defined[1].upper()} {unquoted(defined[2])}" if defined else text.split("(")[0][:60].strip()
+    skipped = Change(where, what, "refused", gate.error(error.code, error.message, sql)), ""
     return repair(where, sql, error, session) or skipped

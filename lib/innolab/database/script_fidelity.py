@@ -1,5 +1,6 @@
 """Hold the scripts that `lab workload` wrote against their log, with the very values that it has figures for."""
 
+import csv
 import math
 import re
 import time
@@ -15,8 +16,10 @@ import numpy as np
 import pandas as pd
 import pymysql
 
-from innolab.database import fidelity, rehearsal
+from innolab import progress, textfile
+from innolab.database import fidelity
 from innolab.database.querylog import scripts as written
+from innolab.database.replay import scripted
 from innolab.database.replay.statements import shortened
 from innolab.errors import LabError
 from innolab.load import fetching
@@ -40,11 +43,18 @@ def from_log(script: Script) -> bool:
     return Path(script.source).with_name("statements.csv").is_file() if script.source.endswith(".sql") else False
 
 
+def unexamined(scripts: Sequence[Script]) -> list[tuple[str, str]]:
+    """What `lab workload` said that these scripts do not cover."""
+    files = dict.fromkeys(Path(script.source).with_name("unexamined.csv") for script in scripts if from_log(script))
+    lines = [line for file in files if file.exists() for line in textfile.read(file).splitlines()[1:]]
+    return [(subject, why) for subject, why, *_ in (row for row in csv.reader(lines) if len(row) > 1)]
+
+
 def names(scripts: Sequence[Script]) -> dict[str, str]:
     """What a finding calls each script: its first write or, if it has none, its first read."""
     called, taken = {}, Counter[str]()
     for script in scripts:
-        texts = [rehearsal.shown(statement) for statement in script.statements()]
+        texts = [scripted.shown(statement) for statement in script.statements()]
         work = [text for text in texts if not re.match(r"BEGIN|START|SET|COMMIT|ROLLBACK", text, re.IGNORECASE)]
         main = min(work or texts, key=lambda text: bool(re.match(r"[ (]*(SELECT|WITH)", text, re.IGNORECASE)))
         taken[name := shortened(main) + f" and {len(work) - 1} more" * (len(work) > 1)] += 1
@@ -54,18 +64,21 @@ def names(scripts: Sequence[Script]) -> dict[str, str]:
 
 def table(scripts: Sequence[Script], address: Address) -> pd.DataFrame:
     """fidelity.csv. A script is faithful if each of its statements is."""
-    bound, unbound = rehearsal.bound(scripts, address)
-    rows = {row["script"]: {"faithful": False, "why": "it cannot draw its values"} for row in unbound}
+    bound, unbound = scripted.bound(scripts, address)
+    rows = {place.script: {"faithful": False, "why": "it cannot draw its values"} for place in unbound}
     logged = {script.name: _logged(script) for script in scripts}
-    for number, script in enumerate(sorted(bound, key=rehearsal.writes)):  # reads go first, and find the dump as it is
-        work = _work(script, logged[script.name].figures, address, 2 * _SAMPLE * number)
-        judged = fidelity.judge(work.assign(script=script.name, logged_s=0), _SLACK)
-        places = [f"line {statement.line}: " * (len(work) > 1) for statement in script.statements()]
-        wrong = [place * ("fails" not in why) + why for place, why in zip(places, judged.why, strict=True) if why]
-        sums = judged[fidelity.COLUMNS[1:]].sum(min_count=1).round(2).to_dict()
-        rows[script.name] = sums | {"faithful": not wrong, "why": "".join(wrong[:1])}
+    with progress.steps("Holding each script against the log", len(bound)) as advance:
+        # Reads go first, and find the dump as it is.
+        for number, script in enumerate(sorted(bound, key=scripted.writes)):
+            work = _work(script, logged[script.name].figures, address, 2 * _SAMPLE * number)
+            judged = fidelity.judge(work.assign(script=script.name, logged_s=0), _SLACK)
+            places = [f"line {statement.line}: " * (len(work) > 1) for statement in script.statements()]
+            wrong = [place * ("fails" not in why) + why for place, why in zip(places, judged.why, strict=True) if why]
+            sums = judged[fidelity.COLUMNS[1:]].sum(min_count=1).round(2).to_dict()
+            rows[script.name] = sums | {"faithful": not wrong, "why": "".join(wrong[:1])}
+            advance(number + 1)
     listed = [{"script": s.name, **rows[s.name], "logged_s": logged[s.name].seconds} for s in scripts if from_log(s)]
-    return pd.DataFrame(listed, columns=[*fidelity.COLUMNS, "faithful", "why", "logged_s"])
+    return pd.DataFrame(listed, columns=fidelity.empty().columns)
 
 
 def _logged(script: Script) -> _Logged:
@@ -102,7 +115,7 @@ def _work(script: Script, figures: Sequence[str], address: Address, serial: int)
     random, until = _Picking(0), time.monotonic() + _SECONDS
     runs = []
     for done, place in enumerate(places):
-        for _ in range(1 + rehearsal.writes(script)):
+        for _ in range(1 + scripted.writes(script)):
             measured, serial = _once(script, address, random.pick(rows, place), serial), serial + 1
         said = written.read_figures(figures[place]) if figures else [[math.nan] * len(_LOGGED)] * len(statements)
         runs.append([[*there, *here] for there, here in zip(said, measured, strict=False)] if measured else None)

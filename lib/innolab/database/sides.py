@@ -1,11 +1,11 @@
 """A user's server before a change, and after it."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import pandas as pd
 
@@ -15,9 +15,18 @@ from innolab.errors import LabError
 from innolab.host import machine
 from innolab.options import sanitise
 from innolab.options.baseline import Baseline
+from innolab.processes import Placement
 from innolab.servers import engines, snapshots
 from innolab.servers.sandbox import Sandbox
 from innolab.workloads.datasets import Dataset, fingerprint
+
+
+class Start(Protocol):
+    """Starts the side `before` or `after` on a fresh copy of its data."""
+
+    def __call__(
+        self, side: str, *, connections: int = 0, placement: Placement | None = None
+    ) -> AbstractContextManager[Sandbox]: ...
 
 
 @dataclass(frozen=True)
@@ -56,7 +65,7 @@ def of(specs: Mapping[str, str], data: Dataset, my_cnf: str | Path, change: Diff
     before = Side(label, engine, data, _settings(baseline, {}), baseline.report)
     if new_label != label:
         baseline = sanitise.translated(source, new_engine, engine)
-        data = replace(data, fingerprint=fingerprint(data.fingerprint, "skips"), repair=restoring.repair_or_skip)
+        data = replace(data, fingerprint=fingerprint(data.fingerprint, "skips", 2), repair=restoring.repair_or_skip)
     elif not change:
         return {"before": before}
     effect.check_before(baseline, change.settings)

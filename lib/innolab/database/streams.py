@@ -42,7 +42,7 @@ class Stream:
                 raw: Any = stack.enter_context(
                     self.path.open("rb") if self.content is None else io.BytesIO(self.content)
                 )
-                size, shown, show = raw.seek(0, io.SEEK_END), time.monotonic(), None
+                size, started, advance = raw.seek(0, io.SEEK_END), time.monotonic(), None
                 data = io.BufferedReader(stack.enter_context(unpacked(raw)))  # type: ignore[type-var]
                 self.recoded = data.peek(2).startswith(_UTF_16)
                 encoding, errors = ("utf-16", "strict") if self.recoded else ("utf-8-sig", "surrogateescape")
@@ -52,9 +52,11 @@ class Stream:
                     if len(rest := text.readline(longest)) == longest:
                         raise LabError(f"{self.name} has a line of over {longest >> 20} MB, which is the limit.")
                     yield block + rest
-                    if time.monotonic() > shown + 5:
-                        shown, show = time.monotonic(), show or stack.enter_context(progress.task(""))
-                        show(f"{doing} {self.name}: {raw.tell() / size:.0%} of {progress.size(size)}")
+                    if not advance and time.monotonic() > started + 2:  # the pace from here on gives the time left
+                        read = raw.tell()
+                        advance = stack.enter_context(progress.steps(f"{doing} {self.name}", size - read))
+                    elif advance:
+                        advance(raw.tell() - read)
         except UnicodeDecodeError as error:
             raise LabError(f"{self.name} begins as UTF-16, but is damaged at byte {error.start}.") from None
         except EOFError:

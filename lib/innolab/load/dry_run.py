@@ -34,13 +34,18 @@ def once(
     random: Random,
     serial: int,
     seen: Callable[[Statement, str, Any], None] = lambda *_: None,
+    sending: Callable[[Statement, str], None] = lambda *_: None,
 ) -> Failure | None:
-    """`seen` gets each statement that succeeds, with its text and its cursor. An error never quotes a value."""
+    """`seen` gets each statement that succeeds, with its text and its cursor, and `sending` each that is tried.
+
+    An error never quotes a value.
+    """
     last, sent = script.statements()[0], ""
 
     def execute(statement: Statement, sql: str) -> list[str]:
         nonlocal last, sent
         last, sent = statement, sql
+        sending(statement, sql)
         with session.cursor() as cursor:
             cursor.execute(sql)
             literals = fetching.literals(statement, cursor)

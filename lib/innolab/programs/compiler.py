@@ -10,7 +10,7 @@ SOURCES = Path(__file__).parent / "c"
 FLAGS = ["-O2", "-std=gnu11", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror"]
 _PROGRAMS = {
     "driver": ["driver.c", "program.c", "reply.c", "fetch.c", "io_blocking.c", "io_epoll.c", "io_uring.c"],
-    "replay": ["replay.c", "replay_in_order.c", "replay_at_once.c", "replay_session.c", "reply.c"],
+    "replay": ["replay.c", "replay_in_order.c", "replay_at_once.c", "replay_session.c", "replay_digest.c", "reply.c"],
     "microbench": ["microbench.c"],
     "disk": ["disk.c", "disk_cache.c", "disk_device.c"],
     "handover": ["handover.c"],

@@ -14,6 +14,7 @@ import pandas as pd
 import yaml
 
 from innolab import paths
+from innolab.database.fidelity import UNLOGGED
 from innolab.database.querylog import events, scripts
 from innolab.database.querylog.coverage import Coverage, Unexamined, counted
 from innolab.database.querylog.patterns import Pattern
@@ -26,7 +27,6 @@ from innolab.workloads import values
 from innolab.workloads.catalog import LISTING
 
 _Kinds = dict[tuple[Pattern, ...], Shape]
-APPLICATION = "the whole application"  # the subject in unexamined.csv, if the log has a threshold
 _REPLAY = "A replay keeps what a script cannot: give the log itself to what_if, with -p log."
 
 
@@ -178,7 +178,7 @@ def _summary(collector: Collector, kinds: _Kinds, database: str) -> Iterator[str
 
 def _unexamined(collector: Collector, coverage: Coverage) -> Unexamined:
     """What the log itself lacks. The statements that it has and the scripts lack are in statements.csv."""
-    found = [(APPLICATION, why)] if (why := coverage.partial()) else []
+    found = [(UNLOGGED, why)] if (why := coverage.partial()) else []
     if collector.unconnected:
         why = "the log names no connection or samples single statements, so each runs alone"
         found.append((f"the transactions of {counted(collector.unconnected, 'statement')}", why))

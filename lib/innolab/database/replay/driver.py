@@ -1,16 +1,15 @@
 """A log as a load for Study.measure, with its connections running at once."""
 
 import re
-import shutil
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from innolab.database.replay import copies
 from innolab.database.replay.checking import Pass
 from innolab.database.replay.player import Player
-from innolab.database.replay.scratch import ScratchFile
 from innolab.database.replay.tape import Tape
 from innolab.errors import LabError
 from innolab.load.interface import TICK_NS, Job, Slice
@@ -37,8 +36,7 @@ class Load:
 
 
 def with_ids(tape: Tape, in_order: np.ndarray) -> Tape:
-    new = replace(tape, steps_file=ScratchFile())
-    shutil.copyfile(tape.steps_file.path, new.steps_file.path)
+    new = copies.with_own_steps(tape)
     steps = new.steps()
     plain = [bool(one.inserts_into) and not _OTHER_ID.search(one.text) for one in tape.statements]
     inserted = np.array(plain)[steps["statement"]] & (in_order["insert_id"] > 0)
@@ -87,7 +85,7 @@ class _Driver:
 
     def _slice(self, steps: np.ndarray, now: np.ndarray, seconds: float) -> Slice:
         """A statement has failed if it met a new error, or missed the rows that it found when the log ran in order."""
-        was, names = self._load.in_order.outcomes()[steps], [one.name for one in self._load.tape.statements]
+        was, names = self._load.in_order.outcomes[steps], [one.name for one in self._load.tape.statements]
         numbers = self._load.tape.steps()["statement"][steps]
         errors = (now["error"] != 0) & (now["error"] != was["error"])
         failed = errors | ((was["rows"] + was["matched"] > 0) & (now["rows"] + now["matched"] == 0))

@@ -1,19 +1,20 @@
-"""Everything that is asked of a log: its fidelity, what a change does to its results, and to its speed."""
+"""Everything that is asked of a tape: its fidelity, what a change does to its results, and to its speed."""
 
 import time
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, ExitStack, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from random import Random
-from typing import Protocol
 
 import numpy as np
 import pandas as pd
 
 from innolab import locks, progress
 from innolab.database import contents
-from innolab.database.replay import checking, comparing, driver, player, rewriting, tape, turns
-from innolab.database.replay.logs import Log
+from innolab.database.replay import checking, comparison, copies, driver, player, rewriting, turns
+from innolab.database.replay.sources import Source
+from innolab.database.replay.tape import Tape
+from innolab.database.sides import Start
 from innolab.errors import LabError
 from innolab.host import topology
 from innolab.processes import Placement
@@ -22,46 +23,34 @@ from innolab.servers import snapshots
 from innolab.servers.connection import SqlError
 from innolab.servers.sandbox import Sandbox
 from innolab.store import description
-from innolab.workloads.datasets import Change
 
 _FEWEST_REPEATS = 3
 
 
-class Start(Protocol):
-    """Starts the side `before` or `after` on a fresh copy of its data."""
-
-    def __call__(
-        self, side: str, *, connections: int, placement: Placement | None = None
-    ) -> AbstractContextManager[Sandbox]: ...
-
-
 class Replay:
-    """The log is prepared when it is first needed, and each untimed pass over it is made once."""
+    """The tape is prepared when it is first needed, and each untimed pass over it is made once."""
 
-    def __init__(
-        self, logs: Sequence[str], rewrite: str, database: str, completed: int | None, start: Start, has_change: bool
-    ) -> None:
-        """`database` and `completed` are what the dump says of its own name and time."""
+    def __init__(self, source: Source, rewrite: str, start: Start, has_change: bool, same_engine: bool) -> None:
         if problem := binaries.missing("replay"):
-            raise LabError(f"A log cannot be replayed here: {problem}.")
-        self._log, self._rewrites = Log(logs), rewriting.read(rewrite) if rewrite else []
-        self._database, self._completed, self._start, self._has_change = database, completed, start, has_change
+            raise LabError(f"Statements cannot be replayed here: {problem}.")
+        self.source, self._rewrites = source, rewriting.read(rewrite) if rewrite else []
+        self._start, self._has_change, self._same_engine = start, has_change, same_engine
         self._loads: dict[str, driver.Load] = {}
-        self.contents = description.digest([self._log.digests, self._rewrites])
+        self.contents = description.digest([source.contents, self._rewrites])
 
-    def notes(self) -> list[Change]:
-        """Where the replay begins, and what it leaves out."""
-        return self._tapes["before"].notes
-
+    @cached_property
     def fidelity(self) -> pd.DataFrame:
-        return comparing.beside_the_log(self._tapes["before"], self._first)
+        return self.source.fidelity(lambda: self._first)
 
-    def rehearse(self) -> pd.DataFrame:
-        return comparing.beside_each_other(self._tapes["before"], self._first, *self._after_and_again)
-
-    def tables(self) -> pd.DataFrame:
-        compared = contents.compare(*(one.tables for one in (self._first, *self._after_and_again)))
-        return comparing.with_writers(compared, self._tapes["before"])
+    @cached_property
+    def comparison(self) -> comparison.Comparison:
+        first, again, after = self._first, self._again, self._after
+        dumped = {}
+        if varying := list(again.tables.cells):
+            with locks.machine(), self._start("before") as server, server.connect() as session:
+                dumped = contents.cells(session, varying, first.tables.digests)
+        passes = comparison.Passes(first, after, again, dumped, self._same_engine)
+        return comparison.compare(passes, self.source.unfit(self.fidelity), self._ask_again)
 
     def take_turns(self, repeats: int, minutes: float, seed: int) -> pd.DataFrame:
         """The mean latency of each statement that is faithful and works, on both sides and in each repeat.
@@ -69,18 +58,23 @@ class Replay:
         A log that is too long for `minutes` is cut short, though never before its costly statements have run. If it is
         still too long, it gets fewer repeats, down to three.
         """
-        judged = set(self.fidelity().query("faithful").script) & set(self.rehearse().query("error == ''").script)
-        if not judged:
+        working = self.comparison.statements.query("error == ''").script
+        if not (judged := set(self.fidelity.query("faithful").script) & set(working)):
             return pd.DataFrame(columns=["repeat", "script", "side", "executions", "mean_ms"])
         logged, started = self._tapes["before"], time.monotonic()
-        least = turns.least_stretch(logged, self._first.outcomes(), self._after_and_again[0].outcomes())
-        stretch, times = turns.Stretch(least, max(60 * minutes / repeats, 1)), []
-        for repeat in range(1, repeats + 1):
-            times.append(self._repeat(f"Timing, repeat {repeat} of {repeats}", stretch, Random(f"{seed}/{repeat}")))
-            stretch = turns.Stretch(len(times[0]["before"]), 0)
-            with_another_s = (time.monotonic() - started) * (repeat + 1) / repeat
-            if _FEWEST_REPEATS <= repeat < repeats and with_another_s > 2 * 60 * minutes > 0:
-                break
+        least = turns.least_stretch(logged, self._first.outcomes, self._after.outcomes)
+        expected_s = np.maximum(self._first.outcomes["ms"], self._after.outcomes["ms"]) / 1000
+        for one in (self._first, self._after):
+            one.release()
+        stretch, times = turns.Stretch(least, max(60 * minutes / repeats, 1)), list[dict[str, np.ndarray]]()
+        with progress.steps(f"Timing the statements in up to {repeats} repeats", repeats) as advance:
+            for repeat in range(1, repeats + 1):
+                order = Random(f"{seed}/{repeat}")
+                times.append(self._repeat(stretch, expected_s, order, lambda share: advance(len(times) + share)))
+                stretch = turns.Stretch(len(times[0]["before"]), 0)
+                with_another_s = (time.monotonic() - started) * (repeat + 1) / repeat
+                if _FEWEST_REPEATS <= repeat < repeats and with_another_s > 2 * 60 * minutes > 0:
+                    break
         if stretch.steps < len(logged) or len(times) < repeats:
             progress.note(
                 f"The first {stretch.steps:,} of {len(logged):,} statements were timed, in {len(times)} repeats. "
@@ -91,9 +85,9 @@ class Replay:
     def load(self, side: str) -> driver.Load:
         """The log for Study.measure."""
         if side not in self._loads:
-            played, first = self._tapes[side], self._first
-            contents = self.contents if side == "after" else description.digest(self._log.digests)
-            with_ids = driver.with_ids(played, first.outcomes())
+            played, first = self._after.tape if side == "after" else self._first.tape, self._first
+            contents = self.contents if side == "after" else self.source.contents
+            with_ids = driver.with_ids(played, first.outcomes)
             self._loads[side] = driver.Load(contents, with_ids, first, played.most_connections(), self._connections)
         return self._loads[side]
 
@@ -105,9 +99,9 @@ class Replay:
         return pd.DataFrame([row | {"connections": logged.most_connections()}]).round(3)
 
     @cached_property
-    def _tapes(self) -> dict[str, tape.Tape]:
-        logged = tape.record(self._log, self._database, self._completed)
-        with locks.machine(), self._start("before", connections=0) as server, server.connect() as session:
+    def _tapes(self) -> dict[str, Tape]:
+        logged = self.source.tape
+        with locks.machine(), self._start("before") as server, server.connect() as session:
             logged.counters.work_out(session, logged.steps())
             logged.collation = player.collation(session)
         return {"before": logged, "after": rewriting.rewritten(logged, self._rewrites) if self._rewrites else logged}
@@ -119,33 +113,49 @@ class Replay:
 
     @cached_property
     def _first(self) -> checking.Pass:
-        return self._pass("before", "Replaying the log")
+        return self._pass("before", self._tapes["before"], "Replaying the statements")
 
     @cached_property
-    def _after_and_again(self) -> tuple[checking.Pass, checking.Pass]:
+    def _again(self) -> checking.Pass:
         if not self._has_change:
-            return self._first, self._first
-        return (
-            self._pass("after", "Replaying the log with the change", self._first),
-            self._pass("before", "Replaying the log once more without the change", self._first),
-        )
+            return self._first
+        return self._pass("before", self._first.tape, "Replaying them once more, as a control", self._first)
 
-    def _pass(self, side: str, doing: str, like: checking.Pass | None = None) -> checking.Pass:
-        played = self._tapes[side]
+    @cached_property
+    def _after(self) -> checking.Pass:
+        if not self._has_change:
+            return self._first
+        played = copies.with_own_steps(self._tapes["after"])
+        played.steps()["flags"] = self._again.tape.steps()["flags"]  # which say what never ends anyway
+        return self._pass("after", played, "Replaying them with the change", self._first, self._again)
+
+    def _pass(self, side: str, played: Tape, doing: str, *earlier: checking.Pass) -> checking.Pass:
         with locks.machine(), self._start(side, connections=self._connections) as server:
-            return checking.run(played, server, doing, like)
+            return checking.run(played, server, doing, earlier)
 
-    def _repeat(self, doing: str, stretch: turns.Stretch, order: Random) -> dict[str, np.ndarray]:
+    def _ask_again(self, side: str, played: Tape, end: int) -> np.ndarray:
+        with locks.machine(), self._start(side, connections=self._connections) as server:
+            checking.without_syncs(server.control)
+            playing = checking.play(played, server, f"Looking for ties, {side} the change", end, self._first)
+            return playing.file.mapped(player.OUTCOME)
+
+    def _repeat(
+        self, stretch: turns.Stretch, expected_s: np.ndarray, order: Random, advance: Callable[[float], None]
+    ) -> dict[str, np.ndarray]:
         server_cpus, client_cpus = topology.split()
-        sides = {}
-        with locks.machine(), progress.task(doing) as show, ExitStack() as stack:
-            for side in order.sample(["before", "after"], 2):
-                started = self._start(side, connections=self._connections, placement=Placement(server_cpus))
-                sides[side] = self._tapes[side], stack.enter_context(started)
-            for _, server in sides.values():
+        tapes, players = {"before": self._first.tape, "after": self._after.tape}, {}
+        with locks.machine(), ExitStack() as stack:
+            servers = {
+                side: stack.enter_context(
+                    self._start(side, connections=self._connections, placement=Placement(server_cpus))
+                )
+                for side in order.sample(list(tapes), 2)
+            }
+            for side, server in servers.items():
                 _warm_up(server)
-            client = Placement(client_cpus)
-            return turns.time_both(sides, stretch, client, order, lambda done: show(f"{doing}: {done:,} statements"))
+                playing = player.in_order(tapes[side], server, "time", expected_s, Placement(client_cpus))
+                players[side] = stack.enter_context(playing)
+            return turns.time_both(players, len(expected_s), stretch, order, advance)
 
 
 def _warm_up(server: Sandbox) -> None:

@@ -137,10 +137,9 @@ def record(log: Log, database: str, completed: int | None) -> Tape:
         with text_file.path.open("wb") as text:
             writer = _Writer(database, survey, snapshot, resets.places, Counters(dump), text)
             events = beginning.watching(log.events(), writer.foreign)
-            for count, (place, event) in enumerate(meeting.since(events, snapshot)):
+            show(f"Preparing {log.name}, in a second pass over it")
+            for place, event in meeting.since(events, snapshot):
                 writer.add(place, event)
-                if count % 50_000 == 0:
-                    show(f"Preparing {log.name}: {place / max(log.count, place, 1):.0%} of its statements")
     if not writer.count or (survey.databases and database not in survey.databases and not writer.names_it):
         raise LabError(_why_empty(log, database, survey, dump))
     steps, said, statements = writer.finish()

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import ExitStack
 from random import Random
 from typing import NamedTuple
 
@@ -11,8 +10,6 @@ import pandas as pd
 
 from innolab.database.replay import player
 from innolab.database.replay.tape import Tape
-from innolab.processes import Placement
-from innolab.servers.sandbox import Sandbox
 
 OTHERS = "all other statements together"
 _TURN_S = 0.02
@@ -40,25 +37,18 @@ def least_stretch(tape: Tape, *passes: np.ndarray) -> int:
 
 
 def time_both(
-    sides: Mapping[str, tuple[Tape, Sandbox]],
-    stretch: Stretch,
-    client: Placement,
-    order: Random,
-    show: Callable[[int], None],
+    players: Mapping[str, player.InOrder], count: int, stretch: Stretch, order: Random, advance: Callable[[float], None]
 ) -> dict[str, np.ndarray]:
     """The milliseconds of each step on each side, or NaN unless both ran it without an error or a wait."""
-    end = len(sides["before"][0]) if stretch.seconds else stretch.steps
-    with ExitStack() as stack:
-        players = {side: stack.enter_context(player.in_order(*on, "time", client)) for side, on in sides.items()}
-        position, started, shown = 0, time.monotonic(), time.monotonic()
-        while position < stretch.steps or (position < end and time.monotonic() < started + stretch.seconds):
-            first, second = order.sample(list(players.values()), 2)
-            first.play(end, _TURN_S)
-            second.play(position := first.position)
-            if time.monotonic() > shown + 5:
-                show(position)
-                shown = time.monotonic()
-        outcomes = {side: playing.file.mapped(player.OUTCOME)[:position] for side, playing in players.items()}
+    end = count if stretch.seconds else stretch.steps
+    position, started, share = 0, time.monotonic(), 0.0
+    while share < 1:
+        first, second = order.sample(list(players.values()), 2)
+        first.play(end, _TURN_S)
+        second.play(position := first.position)
+        of_the_time = (time.monotonic() - started) / stretch.seconds if stretch.seconds else 0
+        advance(share := min(position / stretch.steps, max(position / end, of_the_time)))
+    outcomes = {side: playing.file.mapped(player.OUTCOME)[:position] for side, playing in players.items()}
     paired = np.logical_and.reduce([(one["state"] == player.RAN) & (one["error"] == 0) for one in outcomes.values()])
     return {side: np.where(paired, one["ms"], np.float32("nan")) for side, one in outcomes.items()}
 

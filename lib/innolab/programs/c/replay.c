@@ -1,7 +1,7 @@
 /* Replays a query log on a sandbox: one statement at a time in the log's order, or with its connections at once.
  *
- * replay SOCKET USER DATABASE COLLATION STEPS TEXT OUTCOMES check|time SERVER_PID
- * replay SOCKET USER DATABASE COLLATION STEPS TEXT OUTCOMES paced|flat MOST_CONNECTIONS */
+ * replay SOCKET USER DATABASE COLLATION STEPS TEXT OUTCOMES SUMS check|time SERVER_PID
+ * replay SOCKET USER DATABASE COLLATION STEPS TEXT OUTCOMES SUMS paced|flat MOST_CONNECTIONS */
 #include "replay.h"
 
 #include <errno.h>
@@ -32,7 +32,7 @@ void release_pages(void) {
 int main(int count, char **words) {
     setvbuf(stdout, NULL, _IOLBF, 1 << 16);
     prctl(PR_SET_TIMERSLACK, 1ul);
-    if (count != 10) die("see the top of replay.c for the arguments");
+    if (count != 11) die("see the top of replay.c for the arguments");
     replay = (struct replay){.socket = words[1], .user = words[2], .database = words[3], .collation = atoi(words[4])};
     int steps = opened(words[5], O_RDONLY);
     replay.count = (uint32_t)((size_t)lseek(steps, 0, SEEK_END) / sizeof(struct step));
@@ -40,8 +40,9 @@ int main(int count, char **words) {
     replay.text = opened(words[6], O_RDONLY);
     replay.outcomes = mapped(opened(words[7], O_RDWR), replay.count * sizeof(struct outcome), PROT_READ | PROT_WRITE);
     replay.sessions = allocate(replay.count, sizeof *replay.sessions);
-    replay.checking = !strcmp(words[8], "check");
-    if (replay.checking || !strcmp(words[8], "time")) play_in_order(atoi(words[9]));
-    else play_at_once((uint32_t)atoi(words[9]), !strcmp(words[8], "paced"));
+    replay.sums = fdopen(opened(words[8], O_WRONLY), "w");
+    replay.checking = !strcmp(words[9], "check");
+    if (replay.checking || !strcmp(words[9], "time")) play_in_order(atoi(words[10]));
+    else play_at_once((uint32_t)atoi(words[10]), !strcmp(words[9], "paced"));
     return 0;
 }

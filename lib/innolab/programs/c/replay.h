@@ -3,11 +3,17 @@
 #include <time.h>
 
 #include "common.h"
+#include "replay_digest.h"
 #include "reply.h"
 
 #define NO_STEP UINT32_MAX
 enum { MILLISECOND = 1000000, SECOND = 1000 * MILLISECOND };
-enum { OPENS = 1, NO_AUTOCOMMIT = 2, LOOKS_BACK = 4 }; /* the last: it asks what the statement before it did */
+enum {
+    OPENS = 1,
+    NO_AUTOCOMMIT = 2,
+    LOOKS_BACK = 4, /* it asks what the statement before it did */
+    ENDLESS = 128,  /* player.py has stopped this statement, so it fails and is not sent again */
+};
 
 struct step {
     uint64_t text_at, insert_id;
@@ -16,9 +22,10 @@ struct step {
 };
 
 struct outcome {
-    uint64_t insert_id;
+    uint64_t insert_id, sums_at; /* where the digests of its columns begin in their file, counted in digests */
     float ms, ended_s;
-    uint32_t rows, changed, matched, sum, chain; /* the last two are digests of the rows: in any order, and in theirs */
+    uint32_t rows, changed, matched, columns;
+    uint32_t names, sum, chain; /* digests: of the columns' names, of the rows in any order, and of the rows in theirs */
     uint16_t error;
     uint8_t warnings;
     enum __attribute__((packed)) { NOT_RUN, RAN, WAITED } state;
@@ -31,6 +38,7 @@ extern struct replay {
     uint32_t count, open;
     const struct step *steps;
     struct outcome *outcomes;
+    FILE *sums;
     struct session **sessions; /* by connection, while they are open */
 } replay;
 
@@ -39,10 +47,10 @@ struct session {
     enum { GREETING, LOGGING_IN, SETTING, RUNNING, ASKING_WARNINGS, RESTING } phase;
     int fd;
     uint32_t step, thread, timestamp;
-    bool is_new, in_transaction, parked;
+    bool is_new, was_in_transaction, in_transaction, parked;
     int64_t sent, answered;
-    uint64_t row_digest;
-    uint8_t payload[700]; /* the beginning of the one that is coming in */
+    struct digest digest;
+    uint8_t payload[2048]; /* the beginning of the one that is coming in */
     size_t payload_size;
 };
 

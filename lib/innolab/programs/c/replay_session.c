@@ -8,7 +8,7 @@
 
 enum { COM_QUIT = 1, COM_QUERY = 3, OK_PACKET = 0, SWITCH_PACKET = 0xfe, EOF_PACKET = 0xfe, ERROR_PACKET = 0xff };
 enum { IN_TRANSACTION = 1, FULL_PACKET = 0xffffff, MYSQL_8_COLLATION = 255 };
-enum { TOO_LONG = 1153, DENIED = 1227, LOST = 2013 };
+enum { TOO_LONG = 1153, DENIED = 1227, LOST = 2013, STOPPED = UINT16_MAX };
 /* Protocol 4.1 with a database, transactions, several results and plugins; but no local files. */
 enum { CAPABILITIES = 0x1 | 0x4 | 0x8 | 0x200 | 0x2000 | 0x8000 | 0x20000 | 0x80000 };
 
@@ -47,16 +47,44 @@ static uint8_t send_payload(const struct session *session, uint8_t *payload, siz
     return sequence;
 }
 
-/* A line for each statement's first error or warning with that code. The text is raw, so player.py has to filter it. */
+/* Whether this is the first time that the statement has this to tell. A collision only lets it tell that again. */
+static bool is_news(const struct session *session, const char *kind, uint32_t what) {
+    static uint64_t told[1 << 16];
+    uint64_t key = ((uint64_t)replay.steps[session->step].statement << 40 | (uint64_t)*kind << 32 | what);
+    uint64_t *place = told + (key * 0x9e3779b97f4a7c15 >> 48), before = *place;
+    return replay.checking && (*place = key) != before;
+}
+
+/* The text is raw, so checking.py has to filter it. */
 static void report(const struct session *session, const char *kind, uint32_t code, const uint8_t *text, size_t size) {
-    static uint32_t *last_codes;
-    if (!last_codes) last_codes = allocate(2 * (size_t)replay.count, sizeof *last_codes);
-    uint32_t *last = last_codes + 2 * replay.steps[session->step].statement + (*kind == 'w');
-    if (!replay.checking || *last == code) return;
-    *last = code;
+    if (!is_news(session, kind, code)) return;
     printf("%s %" PRIu32 " %" PRIu32 " ", kind, session->step, code);
     for (size_t at = 0; at < size; at++) printf("%02x", text[at]);
     putchar('\n');
+}
+
+/* What a client makes of a column's type: a number, a time, or text. */
+static char family(uint8_t type) {
+    if (type == 7 || (type >= 10 && type <= 12) || type == 14) return 'd';
+    return (type <= 13 && type != 6) || type == 246 ? 'n' : 't';
+}
+
+/* The definition has six names, of which the last two are the column's in the result and in its table. */
+static void note_column(struct session *session, struct outcome *outcome) {
+    const uint8_t *at = session->payload, *end = at + session->payload_size, *name = at, *own = at;
+    size_t size = 0, own_size = 0;
+    for (int field = 0; field < 6; field++) {
+        name = own, size = own_size;
+        own_size = length_encoded(&at);
+        own = at;
+        if ((at += own_size) + 8 > end) die("the server's description of a column is not understood");
+    }
+    uint8_t text[sizeof session->payload] = {(uint8_t)family(at[7]), size == own_size && !memcmp(name, own, size)};
+    memcpy(text + 2, name, size);
+    outcome->names = digest_of(outcome->names + text[0], name, size);
+    digest_add_column(&session->digest);
+    report(session, "column", outcome->columns, text, 2 + size);
+    outcome->columns = session->digest.count;
 }
 
 static void note_warning(const struct session *session) {
@@ -84,7 +112,7 @@ static void note_ok(struct session *session, struct outcome *outcome) {
 }
 
 static void note_row(struct session *session, struct outcome *outcome) {
-    uint32_t digest = (uint32_t)((session->row_digest ^ session->row_digest >> 29) * 0xbf58476d1ce4e5b9 >> 32);
+    uint32_t digest = digest_take_row(&session->digest);
     /* INSERT … RETURNING sends no id of its own, and an ORM asks for the id in the first column. */
     if (!outcome->rows++ && session->payload[0] < 20) {
         char digits[20] = "";
@@ -99,8 +127,8 @@ static void watch(struct reply *reply, const uint8_t *piece, size_t size, bool i
     size_t room = sizeof session->payload - 1 - session->payload_size, kept = size < room ? size : room;
     memcpy(session->payload + session->payload_size, piece, kept);
     session->payload[session->payload_size += kept] = 0;
-    for (size_t at = 0; replay.checking && at < size; at++)
-        session->row_digest = (session->row_digest ^ piece[at]) * 0x100000001b3 + 1;
+    bool digests = replay.checking && session->phase == RUNNING;
+    if (digests && reply->expect == EXPECT_ROWS) digest_feed(&session->digest, piece, size);
     if (!is_last) return;
 
     struct outcome *outcome = replay.outcomes + session->step;
@@ -112,11 +140,16 @@ static void watch(struct reply *reply, const uint8_t *piece, size_t size, bool i
         if (session->payload_size >= 9) report(session, "error", u16(payload + 1), payload + 9, session->payload_size - 9);
     } else if (reply->expect == EXPECT_RESULT && payload[0] == OK_PACKET) {
         note_ok(session, outcome);
-    } else if (reply->expect == EXPECT_ROWS) {
+    } else if (reply->expect == EXPECT_RESULT) {
+        session->digest.first = session->digest.count;
+    } else if (reply->expect == EXPECT_COLUMNS) {
+        if (digests && !is_end) note_column(session, outcome);
+    } else {
         if (is_end) note_end(session, outcome, u16(payload + 3), u16(payload + 1));
         else note_row(session, outcome);
     }
-    session->payload_size = session->row_digest = 0;
+    session->payload_size = 0;
+    digest_next_packet(&session->digest);
 }
 
 static void send_query(struct session *session, int phase, uint8_t *payload, size_t size) {
@@ -131,6 +164,8 @@ static void send_query(struct session *session, int phase, uint8_t *payload, siz
 static void send_statement(struct session *session) {
     const struct step *step = replay.steps + session->step;
     uint8_t *payload = payload_of(step->size + 32);
+    session->digest.first = session->digest.count = 0;
+    if (step->flags & ENDLESS) return send_query(session, RUNNING, payload, (size_t)sprintf((char *)payload + 1, "DO 0"));
     size_t size = replay.checking ? (size_t)sprintf((char *)payload + 1, "/*step %" PRIu32 "*/ ", session->step) : 0;
     if (pread(replay.text, payload + 1 + size, step->size, (off_t)step->text_at) != (ssize_t)step->size)
         die("cannot read the prepared log");
@@ -192,6 +227,7 @@ struct session *session_start(uint32_t step) {
     }
     struct session *session = *place;
     session->step = step;
+    session->was_in_transaction = session->in_transaction;
     session->is_new = session->fd < 0;
     if (session->is_new) connect_to_server(session);
     else send_step(session);
@@ -203,13 +239,16 @@ static enum progress finish(struct session *session, uint16_t error) {
     if (session->phase != ASKING_WARNINGS) {
         session->answered = now();
         outcome->ms = (float)(session->answered - session->sent) / MILLISECOND;
-        outcome->error = error;
+        outcome->error = replay.steps[session->step].flags & ENDLESS ? STOPPED : error;
+        static uint64_t sums_written;
+        outcome->sums_at = sums_written;
+        if (outcome->columns) sums_written += fwrite(session->digest.sums, 4, outcome->columns, replay.sums);
         outcome->state = session->parked ? WAITED : RAN;
         uint32_t next = replay.steps[session->step].next;
         bool looked_at = next != NO_STEP && replay.steps[next].flags & LOOKS_BACK;
         if (replay.checking && outcome->warnings && !error && !looked_at) {
             uint8_t *payload = payload_of(32);
-            send_query(session, ASKING_WARNINGS, payload, (size_t)sprintf((char *)payload + 1, "SHOW WARNINGS LIMIT 1"));
+            send_query(session, ASKING_WARNINGS, payload, (size_t)sprintf((char *)payload + 1, "SHOW WARNINGS"));
             return UNDER_WAY;
         }
     }
@@ -255,5 +294,7 @@ void session_close(struct session *session, bool wait) {
     close(session->fd);
     replay.sessions[replay.steps[session->step].connection] = NULL;
     replay.open--;
+    free(session->digest.sums);
+    free(session->digest.row);
     free(session);
 }
