@@ -1,5 +1,8 @@
 """What an arm asks for is what runs, and what its row says."""
 
+import os
+from functools import partial
+
 import pandas as pd
 import pytest
 
@@ -10,9 +13,9 @@ from innolab.planning.design import Design
 from innolab.study.parameters import COMMON, of_the_notebook, resolve
 
 
-def planned(arms, **options):
+def planned(arms, design=None, **options):
     trials = setup.trials(arms, options, {"mysql-8.4": "mysql-8.4"}, str)
-    made = plan.make("x", trials, Design(repeats=1))
+    made = plan.make("x", trials, Design(repeats=1, **design or {}))
     kept = sorted((trial for block in made.blocks for group in block for trial in group.trials), key=lambda t: t.arm_id)
     return [trial.setup for trial in kept], made.summary
 
@@ -28,6 +31,12 @@ def planned(arms, **options):
         ({"threads": [4, 64]}, {"group_by": ["thread"]}, "split by 'thread'. Did you mean threads"),
         ({"threads": [4, 64]}, {"block_by": "engin"}, "split by 'engin'"),
         ({"innodb_adaptive_hash_indx": [0, 1]}, {}, "Did you mean innodb_adaptive_hash_index"),
+        ({"sync_binlg": [0, 1]}, {}, "Nothing reads the factor sync_binlg.*Did you mean sync_binlog"),
+        ({"sync_binlg": 0, "threads": [1, 2]}, {}, "Nothing reads the factor sync_binlg"),
+        ({"thread": 64}, {}, "Nothing reads the factor thread.*Did you mean threads"),
+        ({"cache": ["on", "off"], "threads": [1, 2]}, {}, "Nothing reads the factor cache.*call the factor arm"),
+        ({"pool": [64, 128], "n": [1, 2]}, {"threads": lambda arm: arm["n"]}, "Nothing reads the factor pool"),
+        ({"back_log": [7, 9]}, {"settings": lambda arm: {"back_log": 8}}, "Nothing reads the factor back_log"),
     ],
 )
 def test_a_request_that_would_not_run_as_written_is_refused(study, factors, options, words):
@@ -52,6 +61,64 @@ def test_a_factor_named_like_a_variable_is_a_setting():
     assert one.server.settings == {"sort_buffer_size": "2M"}
     kept, summary = planned(lab.grid(query_cache_size=[0, "8M"]))
     assert not kept and "lacks query_cache_size" in summary["skipped"][0]["reason"]
+
+
+def probe_of(arm, server):
+    yield arm["size"]
+
+
+@pytest.mark.parametrize(
+    ("arms", "options"),
+    [
+        (lab.grid(arm="a") + lab.grid(arm="b"), {}),
+        (lab.grid(server=["a", "b"]), {}),
+        ([{"crowd": "few", "threads": 1}, {"crowd": "many", "threads": 9}], {}),
+        (lab.grid(size=[1, 2]), {"constants": lambda arm: {"n": arm.get("size")}}),
+        (lab.grid(size=[1, 2]), {"constants": lambda arm: {**arm}}),
+        (lab.grid(size=[1, 2]), {"constants": lambda arm: arm | {"n": 1}}),
+        (lab.grid(size=[1, 2]), {"constants": lambda arm: arm}),
+        (lab.grid(size=[1, 2]), {"workload": "SELECT {size};".format_map}),
+        (lab.grid(size=[1, 2]), {"probes": lambda arm: [partial(probe_of, arm)]}),
+        (lab.grid(pair=[1, 2]), {"design": {"group_by": ["pair"]}}),
+    ],
+)
+def test_a_factor_may_be_read_in_any_way_or_be_a_label_on_purpose(arms, options):
+    assert len(planned(arms, **options)[0]) == 2
+
+
+def test_no_arm_stands_for_a_setting_that_its_engine_lacks_or_ignores():
+    def left_out(arms, **options):
+        return [skip["reason"] for skip in planned(arms, **options)[1]["skipped"]]
+
+    both = lab.grid(engine=["mysql-5.5", "mysql-8.4"], binlog_group_commit_sync_delay=[0, 100])
+    assert left_out(both) == ["mysql-5.5.9 lacks binlog_group_commit_sync_delay"] * 2
+    by_function = left_out(lab.grid(mb=[0, 8]), settings=lambda arm: {"query_cache_size": f"{arm['mb']}M"})
+    assert len(by_function) == 2 and "query_cache_size makes no difference to mysql-8.4" in by_function[0]
+    assert len(left_out(lab.grid(engine="mysql-5.7", innodb_support_xa=[False, True]))) == 2
+    kept, summary = planned(lab.grid(threads=[1, 2]), settings={"query_cache_size": 0})
+    assert len(kept) == 2 and summary["notes"][0].endswith("runs without what it lacks: query_cache_size.")
+
+
+def test_compared_arms_get_the_same_client():
+    def clients(arms, design=None, **options):
+        setups, _ = planned(arms, design, processes=1, **options)
+        return [(one.blocking, one.reply_batch) for one in setups]
+
+    many, at_once = 4 * os.cpu_count() + 16, (False, 1)
+    assert clients(lab.grid(threads=[many, 2 * many])) == [(False, 2)] * 2
+    assert clients(lab.grid(threads=[1, 8, many])) == [at_once] * 3
+    assert clients(lab.grid(threads=[1, many]), {"block_by": ["threads"]}) == [(True, 1), (False, 2)]
+    for batch in (False, True):
+        assert clients(lab.grid(innodb_buffer_pool_size=["8M", "128M"]), threads=many, batch=batch) == [at_once] * 2
+    assert clients(lab.grid(workload=["point_select", "update"]), threads=many) == [at_once] * 2
+    assert clients([{}], {"in_a_family": True}, threads=many) == [at_once]
+
+
+def test_trials_of_two_experiments_with_different_clients_get_no_verdict():
+    trials = pd.DataFrame(lab.grid(experiment=["few", "many"], repeat=range(5))).assign(io="io_uring", qps=range(1, 11))
+    sides = {"experiment": "many"}, {"experiment": "few"}
+    assert not lab.ratio(trials.assign(reply_batch=2), "qps", *sides).doubt
+    assert "different clients" in lab.ratio(trials.assign(reply_batch=[1] * 5 + [2] * 5), "qps", *sides).doubt
 
 
 @pytest.mark.parametrize(

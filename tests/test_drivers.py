@@ -155,7 +155,9 @@ WAYS_TO_WAIT = [{"io": io, "threads": n, "processes": 1} for io, n in [("io_urin
 def test_native_reads_huge_rows_and_several_result_sets(study):
     procedure = "CREATE PROCEDURE two_results() BEGIN SELECT REPEAT('x', 17000000); SELECT 1, NULL; END"
     options = BRIEF | {"data": BRIEF["data"].then(procedure), "workload": "CALL two_results();"}
-    trials = study.measure("big", WAYS_TO_WAIT, probes=[status_deltas("Com_call_procedure")], **options).trials
+    trials = study.measure(
+        "big", WAYS_TO_WAIT, block_by="threads", probes=[status_deltas("Com_call_procedure")], **options
+    ).trials
     assert len(trials) == len(WAYS_TO_WAIT)
     for trial in trials.itertuples():
         assert trial.queries == trial.Com_call_procedure > 0 and trial.errors == 0
@@ -163,7 +165,9 @@ def test_native_reads_huge_rows_and_several_result_sets(study):
 
 def test_native_sends_a_statement_that_is_larger_than_the_sockets_buffer(study):
     options = BRIEF | {"workload": f"SELECT LENGTH('{'x' * 1_000_000}');", "prepared": False}
-    trials = study.measure("long", WAYS_TO_WAIT, probes=[status_deltas("Com_select")], **options).trials
+    trials = study.measure(
+        "long", WAYS_TO_WAIT, block_by="threads", probes=[status_deltas("Com_select")], **options
+    ).trials
     assert len(trials) == len(WAYS_TO_WAIT) and list(trials.threads[trials.io == "blocking"]) == [1]
     for trial in trials.itertuples():
         assert trial.queries == trial.Com_select > 0 and trial.errors == 0
@@ -189,7 +193,7 @@ def test_native_keeps_every_connection_in_the_server_and_yields_to_it_only_in_ba
 
     arms = [arm | {"batch": False} for arm in WAYS_TO_WAIT] + [WAYS_TO_WAIT[1] | {"batch": True}]
     options = BRIEF | {"workload": "SELECT SLEEP(0.3);", "seconds": 0.7, "paired": False}
-    trials = study.measure("at_once", arms, probes=[watch], **options).trials
+    trials = study.measure("at_once", arms, block_by="threads", probes=[watch], **options).trials
     assert len(trials) == len(arms)
     for trial in trials.itertuples():
         assert trial.at_once == trial.threads and trial.yields == trial.batch
@@ -200,6 +204,7 @@ def test_native_does_not_make_a_quick_connection_wait_for_the_replies_of_slow_on
     options = BRIEF | {"workload": "SELECT IF(:client_id, nap(), 0);", "session": [hidden], "seconds": 0.5}
     options |= {"threads": 8 * os.cpu_count() + 8, "paired": False, "settings": {"log_bin": False}}
     trials = study.measure("mixed", lab.grid(processes=1, batch=[False, True]), **options).trials.set_index("batch")
+    assert trials.reply_batch[True] > trials.reply_batch[False] == 2
     longest_wait_ms = 4
     assert trials.p50_ms[False] < longest_wait_ms <= trials.p50_ms[True]
 

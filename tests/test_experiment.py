@@ -135,7 +135,7 @@ def test_factors_are_kept_as_given_and_options_as_run(study):
     with pytest.raises(lab.LabError, match="factor cannot be called limit"):
         study.measure("load", lab.grid(limit=[10]), **BRIEF)
     arms = lab.grid(release=["8.1", "8.10"], prepared=True, driver="pymysql", threads=1)
-    trials = study.measure("load", arms, slice_s=0.1, **BRIEF).trials
+    trials = study.measure("load", arms, slice_s=0.1, group_by="release", **BRIEF).trials
     assert trials.release.tolist() == ["8.1", "8.10"] and not trials.prepared.any()
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import innolab as lab
-from helpers import BRIEF, require
+from helpers import BRIEF, require, status_deltas
 from innolab.host import cpu, topology
 from innolab.load import sysbench
 from innolab.measuring import hosts, limits
@@ -27,6 +27,9 @@ def diary(server):
     start = time.time()
     yield
     return {"diary": server.sql(f"SELECT arm AS writer, at FROM diary WHERE at > {start}")}
+
+
+diary.shares_server = True  # each entry names its writer
 
 
 def turns(run):
@@ -98,10 +101,14 @@ def test_the_lab_chooses_how_to_pair(options, design, slices, side_by_side, why)
 
 @pytest.mark.slow
 def test_sliced_arms_do_not_count_each_others_work(study):
-    run = study.measure("load", lab.grid(threads=[2, 3]), slice_s=0.05, sample=True, **BRIEF | {"seconds": 1.2})
+    probes = {2: [], 3: [status_deltas("Com_select")], 4: [status_deltas("Com_select")]}
+    options = BRIEF | {"sample": lambda arm: arm["threads"] == 2, "probes": lambda arm: probes[arm["threads"]]}
+    run = study.measure("load", lab.grid(threads=probes.keys()), slice_s=0.05, **options | {"seconds": 1.2})
+    probed = run.trials.query("threads > 2")
+    assert len(probed) == 2 and (probed.Com_select / probed.queries).between(1, 1.01).all()
     selects = run.metrics.query("metric == 'selects'").groupby("trial_id").value.agg(lambda n: n.max() - n.min())
     everything = run.intervals.eval("n = qps * duration_s").groupby("trial_id").n.sum()
-    assert (selects / everything).between(0.3, 1.05).all()
+    assert 0.3 < (selects / everything).dropna().item() <= 1.05
 
 
 @pytest.mark.slow

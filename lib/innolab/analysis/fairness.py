@@ -16,6 +16,8 @@ def doubt(top: pd.DataFrame, bottom: pd.DataFrame, column: str, of: str, to: str
     """Why `column` cannot be compared between the two sides' trials, or nothing if it can."""
     if top.empty or bottom.empty or column in ("failed_pct", "errors", "retries", "backlog"):
         return ""
+    if _chosen_apart(top, bottom):
+        return f"{of} and {to} come from experiments with different clients (see reply_batch); measure them in one"
     for name, side, other_name, other in ((of, top, to, bottom), (to, bottom, of, top)):
         if why := _fails_more(side, other):
             return f"{name} did other work than {other_name}: {why}"
@@ -37,6 +39,14 @@ def shortfall(trials: pd.DataFrame, latency: bool = True) -> str:
                 "offered a second, so the queue and its latency grew for as long as the trial lasted"
             )
     return ""
+
+
+def _chosen_apart(top: pd.DataFrame, bottom: pd.DataFrame) -> bool:
+    """Whether one experiment took its replies in pairs and the other did not, though both asked for the same client."""
+    if not all({"experiment", "reply_batch", "io"} <= set(side) for side in (top, bottom)):
+        return False
+    ours, theirs = (set(side["reply_batch"][side["io"] != "epoll"].dropna()) for side in (top, bottom))
+    return set(top["experiment"]).isdisjoint(bottom["experiment"]) and (ours, theirs) in (({1}, {2}), ({2}, {1}))
 
 
 def _fails_more(side: pd.DataFrame, other: pd.DataFrame) -> str:

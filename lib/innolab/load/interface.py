@@ -25,8 +25,8 @@ class Job:
     session: tuple[str, ...] = ()  # SQL that each connection runs first
     processes: int = 1
     placement: Placement = Placement()
-    io: str = "io_uring"  # the native driver's first choice; it falls back to "epoll"
-    queued: int = 0  # statements known to be waiting for a server CPU; the driver may sleep until as many have replies
+    io: str = "io_uring"  # the native driver's first choice, which falls back to "epoll"; or "blocking"
+    reply_batch: int = 1  # through io_uring, the driver may sleep until this many replies have come
     batch: bool = False  # the driver may put its own cost before the promptness of its replies
     sliced: bool = False  # the load comes in many short stretches
     sysbench: tuple[str, ...] = ()  # sysbench's own script for this workload, then its options

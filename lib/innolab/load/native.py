@@ -16,8 +16,6 @@ _OPERATIONS = ["constant", "variable", "+", "-", "*", "/", "%", "|", "random", "
 _LITERAL, _INTEGER, _STRING, _VALUE = range(4)
 _SET, _QUERY, _EXECUTE, _SLEEP, _DRAW = range(5)
 
-_CONNECTIONS_FOR_PAIRS = 16  # so that a reply which waits for the next keeps at most 1 in 16 from the server
-
 _Token = int | str
 
 
@@ -29,11 +27,8 @@ def open_driver(job: Job) -> Workers:
 def _launch(workers: Workers, clients: range) -> None:
     job = workers.job
     gap_ps = round(1e12 * job.threads / len(clients) / job.rate) if job.rate else 0
-    pairs = len(clients) >= _CONNECTIONS_FOR_PAIRS
-    batch = max(1, min(64 if job.batch else 2 if pairs else 1, job.queued // job.processes))
-    io = "blocking" if job.io == "io_uring" and job.threads <= job.processes else job.io
-    tokens: list[_Token] = [_INTERFACES.index(io), job.batch, batch, gap_ps, round(1e6 * job.think_ms), TICK_NS]
-    tokens += [job.serial_step, len(RETRIED), *RETRIED, *_Encoder(job).program(), len(clients)]
+    tokens: list[_Token] = [_INTERFACES.index(job.io), job.batch, job.reply_batch, gap_ps, round(1e6 * job.think_ms)]
+    tokens += [TICK_NS, job.serial_step, len(RETRIED), *RETRIED, *_Encoder(job).program(), len(clients)]
     with job.address.sockets([job.session] * len(clients)) as sockets:  # the worker gets its own copy of each
         fds = [socket.fileno() for socket in sockets]
         for client, fd in zip(clients, fds, strict=True):

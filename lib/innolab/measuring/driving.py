@@ -15,7 +15,7 @@ from innolab.load.drivers import DRIVERS
 from innolab.load.interface import Job, Slice
 from innolab.measuring import checks
 from innolab.measuring.tables import Readings, Stretch
-from innolab.planning import support
+from innolab.planning import clients, support
 from innolab.planning.setup import Setup
 from innolab.servers import counters
 from innolab.servers.instance import Instance
@@ -46,7 +46,7 @@ class DrivenArm:
         self.setup, self.load, self.server, self._pulse = setup, setup.load, server, pulse
         self._placements = setup.placements()
         server_cpus, client_cpus = (set(share or place.cpus or machine.allowed_cpus()) for place in self._placements)
-        job = self._make_job(seed, sliced, len(server_cpus), len(client_cpus))
+        job = self._make_job(seed, sliced, len(client_cpus))
         spent = checks.DRY_RUNS * (len(setup.scripts) + len(setup.beside_scripts)) * connections[1]
         self._job = job = replace(job, first_serial=spent + connections[0], serials_apart=connections[1])
         self.readings = Readings(server_cpus, client_cpus, job.processes)
@@ -57,9 +57,9 @@ class DrivenArm:
         self.readings.examined = checks.scripts(job, (*setup.beside_scripts, *setup.scripts), self.load.seconds)
         supplied = self.load.supplied
         self._driver = stack.enter_context(closing((supplied.open if supplied else DRIVERS[self.load.driver])(job)))
-        self.readings.columns |= {"prepared": self._driver.prepared} | (
-            {"io": self._driver.io} if self._driver.io else {}
-        )
+        self.readings.columns["prepared"] = self._driver.prepared
+        if io := self._driver.io:
+            self.readings.columns |= {"io": io, "reply_batch": job.reply_batch if io == "io_uring" else 1}
         if supplied:
             self.readings.columns |= {"driver": "supplied", "threads": supplied.threads}
         elif server.pid and self._driver.pids:
@@ -68,7 +68,7 @@ class DrivenArm:
         if self.load.beside:
             beside = replace(job, scripts=setup.beside_scripts, threads=self.load.beside[1], seed=seed + 1)
             beside = replace(beside, rate=None, think_ms=0, address=(second or server).address(self.load.transport))
-            beside = replace(beside, first_serial=job.first_serial + job.threads)
+            beside = replace(beside, first_serial=job.first_serial + job.threads, io=self.load.io, reply_batch=1)
             self._beside = stack.enter_context(closing(DRIVERS[support.best_driver()](beside)))
 
     def pids(self) -> list[int]:
@@ -134,14 +134,8 @@ class DrivenArm:
         if self.load.sample and self._next_sample <= self.readings.clock:
             self._sample(self.readings.clock)
 
-    def _make_job(self, seed: int, sliced: bool, server_cpus: int, client_cpus: int) -> Job:
+    def _make_job(self, seed: int, sliced: bool, client_cpus: int) -> Job:
         setup, load = self.setup, self.load
-        # A native process keeps about three server CPUs busy. Python needs every core that it can get.
-        enough = client_cpus if load.driver == "pymysql" or setup.server.pin else math.ceil(client_cpus / 3)
-        # Waiting for several replies wastes no CPU only where the server has a queue regardless, and where nobody
-        # waits for a row lock or the disk: in closed-loop reads from memory.
-        in_memory = self.server.pid and setup.fits_in(self.server.variables["innodb_buffer_pool_size"])
-        queues = not load.rate and in_memory and setup.only_reads() and not setup.pauses()
         return Job(
             address=self.server.address(load.transport),
             scripts=setup.scripts,
@@ -151,10 +145,10 @@ class DrivenArm:
             rate=load.rate,
             think_ms=load.think_ms,
             session=(*self.server.session_sql, *session_of(setup.scripts), *load.session),
-            processes=min(load.processes or enough, load.threads),
+            processes=clients.processes(setup, client_cpus),
             placement=self._placements[1],
-            io=load.io,
-            queued=load.threads - 2 * server_cpus if queues else 0,
+            io="blocking" if setup.blocking else load.io,
+            reply_batch=setup.reply_batch,
             batch=load.batch,
             sliced=sliced,
             sysbench=catalog.in_sysbench(load.workload, {**setup.server.data.constants, **load.constants}),

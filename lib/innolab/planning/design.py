@@ -1,7 +1,7 @@
 """The options of Study.measure that shape a whole experiment; runbooks/adding-a-study.md describes each."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from innolab.errors import LabError, did_you_mean
@@ -22,6 +22,7 @@ class Design:
     careful: bool = True  # a group waits for the disk to settle, and is measured again if other work disturbs it
     paired: Pairing = False  # the lab chooses how; None leaves it to the lab whether to, as well
     shares_disk: bool = False  # a pilot found the arms waiting for the real disk
+    in_a_family: bool = field(default=False, repr=False)  # its arms are compared with those of other experiments
 
     def settled(self, trials: Sequence[Trial]) -> "Design":
         """Checked against the arms. Probes and counters watch a whole server, so such arms are not paired unasked."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from innolab import paths, processes, progress
 from innolab.host import machine
-from innolab.planning import methods, support
+from innolab.planning import clients, factors, methods, support
 from innolab.planning.design import Design
 from innolab.planning.setup import Trial
 from innolab.programs import binaries
@@ -31,10 +31,10 @@ class Group:
         return self.design.seed + self.repeat
 
     def servers(self) -> list[list[Trial]]:
-        """The trials of each server. Counters cannot tell arms apart, so a sampled arm has a server to itself."""
+        """The trials of each server. An arm that watches its server has one to itself."""
         by_server: dict[object, list[Trial]] = {}
         for trial in self.trials:
-            own = self.side_by_side or (trial.setup.load.sample and not trial.setup.server.existing)
+            own = self.side_by_side or trial.setup.load.watches_its_server
             by_server.setdefault(trial.arm_id if own else trial.setup.server.key, []).append(trial)
         return list(by_server.values())
 
@@ -86,22 +86,35 @@ def connections(trials: Sequence[Trial]) -> int:
 def make(name: str, trials: Sequence[Trial], design: Design) -> Plan:
     """Runs on a host that will measure, since what is possible and what fits depend on it."""
     kept, notes = _with_available_driver(trials)
-    kept = list(map(support.with_its_variables, kept))
+    kept = factors.applied(kept, design)
     reasons = {trial.arm_id: support.obstacle(trial.setup) for trial in kept}
+    reasons |= factors.without_effect([trial for trial in kept if not reasons[trial.arm_id]])
     skipped = [{"arm": trial.arm, "reason": reasons[trial.arm_id]} for trial in kept if reasons[trial.arm_id]]
     kept = [trial for trial in kept if not reasons[trial.arm_id]]
+    notes += factors.dropped(kept)
     slice_s, side_by_side, why_not = _method(kept, design)
     notes += [f"The arms are not paired, because {why_not}."] if why_not else []
+    compared = _split(kept, design.block_by)
+    chosen = {trial.arm_id: trial for some in compared for trial in clients.alike(some, design, side_by_side)}
+    kept = [chosen[trial.arm_id] for trial in kept]
 
     order = random.Random(f"{design.seed}/{name}")
     blocks: list[Block] = []
+    split = False
     for repeat in range(1, design.repeats + 1):
         for block in _split(order.sample(kept, len(kept)), design.block_by):
             together = _split(block, design.group_by) if slice_s or side_by_side else [[trial] for trial in block]
             groups = [Group(tuple(some), repeat, design, slice_s, side_by_side) for some in together]
             blocks.append(tuple(part for group in groups for part in _within_limits(group)))
+            split |= len(blocks[-1]) > len(groups)
 
     groups = [group for block in blocks for group in block]
+    if any(len({script.session for script in trial.setup.scripts}) > 1 for trial in kept):
+        notes.append("The scripts share their connections, so each also runs under the others' \\session lines.")
+    if split:
+        notes.append("The servers do not all fit at once, so some arms are not paired with each other.")
+    if any(map(_outgrows_the_page_cache, groups)):
+        notes.append("The emulated disk's files do not fit in memory, so the server may wait for the real disk too.")
     setups = [trial.setup for trial in kept]
     servers = [setup.server for setup in setups]
     sandboxes = [server for server in servers if not server.existing]
@@ -128,6 +141,9 @@ def make(name: str, trials: Sequence[Trial], design: Design) -> Plan:
 
 def _method(trials: Sequence[Trial], design: Design) -> tuple[float | None, bool, str | None]:
     """The length of a slice, or whether the arms run side by side, or why they run alone although `paired`."""
+    if len(trials) > 1 and any(one.setup.server.existing and one.setup.load.watches_its_server for one in trials):
+        asked = design.paired or design.slice_s
+        return None, False, "there is only one existing server" if asked else None
     if not design.paired or not trials:
         return design.slice_s, False, None
     if design.paired != "unbroken" and methods.can_take_turns([trial.setup for trial in trials]):
@@ -150,16 +166,15 @@ def _with_available_driver(trials: Sequence[Trial]) -> tuple[list[Trial], list[s
     for trial in native:
         arm = trial.arm | ({"driver": "pymysql"} if "driver" in trial.arm else {})
         if all(arm != other.arm for other in kept):
-            kept.append(
-                Trial(trial.arm_id, arm, replace(trial.setup, load=replace(trial.setup.load, driver="pymysql")))
-            )
+            setup = replace(trial.setup, load=replace(trial.setup.load, driver="pymysql"))
+            kept.append(replace(trial, arm=arm, setup=setup))
     return kept, [f"The native driver is not available: {problem}. Falling back to the slower pymysql driver."]
 
 
-def _split(trials: Sequence[Trial], factors: Sequence[str]) -> list[list[Trial]]:
+def _split(trials: Sequence[Trial], by: Sequence[str]) -> list[list[Trial]]:
     parts: dict[str, list[Trial]] = {}
     for trial in trials:
-        parts.setdefault(repr([trial.arm.get(factor) for factor in factors]), []).append(trial)
+        parts.setdefault(repr([trial.arm.get(factor) for factor in by]), []).append(trial)
     return list(parts.values())
 
 
@@ -168,6 +183,12 @@ def _fits(group: Group) -> bool:
     threads = sum(map(connections, group.servers()))
     fits = group.memory_bytes() <= _usable_memory() and group.disk_bytes() <= _usable_disk()
     return fits and threads <= machine.thread_limit() // 2
+
+
+def _outgrows_the_page_cache(group: Group) -> bool:
+    specs = [trials[0].setup.server for trials in group.servers()]
+    emulated = sum(spec.data.size_bytes for spec in specs if spec.disk)
+    return bool(emulated) and group.memory_bytes() + emulated > _usable_memory()
 
 
 def _within_limits(group: Group) -> list[Group]:

@@ -15,7 +15,7 @@ from innolab.errors import LabError, did_you_mean, listed
 from innolab.host import topology
 from innolab.load.drivers import DRIVERS
 from innolab.load.interface import Driver, Job
-from innolab.planning.arms import Arm
+from innolab.planning.arms import Arm, Watched
 from innolab.processes import SPECULATION, Placement
 from innolab.results import schema
 from innolab.servers import emulated_disk, install
@@ -124,6 +124,11 @@ class LoadSpec:
     read_back: Callable[[Mapping[str, str]], Mapping[str, Any]] | None = None  # columns, from the server's variables
 
     @property
+    def watches_its_server(self) -> bool:
+        """Counters and probes cannot tell arms apart, unless a probe says that it can, with `shares_server`."""
+        return self.sample or not all(getattr(probe, "shares_server", False) for probe in self.probes)
+
+    @property
     def connections(self) -> int:
         return (self.supplied.connections if self.supplied else self.threads) + (self.beside[1] if self.beside else 0)
 
@@ -139,6 +144,8 @@ class Setup:
     beside_scripts: tuple[Script, ...]
     client_environment: tuple[tuple[str, str], ...] = ()  # leads to the client's build, once that is made
     variables: Mapping[str, Any] = field(default_factory=dict)  # factors that are settings if the engine knows them
+    blocking: bool = False  # each of the native driver's processes has one connection, and sleeps in recv
+    reply_batch: int = 1  # the replies that it waits for; planning/clients.py chooses both
 
     def asked(self) -> dict[str, Any]:
         """The options that are not at their defaults, with a workload as its scripts."""
@@ -171,6 +178,7 @@ class Trial:
     arm_id: int
     arm: Arm
     setup: Setup
+    read: frozenset[str] = frozenset()  # the factors that set an option, or that a function of the arm looks at
 
 
 _OF_SERVER, _OF_LOAD = ({field.name for field in fields(spec)} for spec in (ServerSpec, LoadSpec))
@@ -187,20 +195,28 @@ def trials(
     made = []
     for number, given in enumerate(arms, 1):
         arm = {name: level.item() if isinstance(level, np.generic) else level for name, level in given.items()}
-        setup = for_arm(arm, options if "engine" in arm else {"engine": next(iter(engines)), **options})
+        watched = Watched(arm)
+        setup = for_arm(watched, options if "engine" in arm else {"engine": next(iter(engines)), **options})
+        description.digest([setup.load.probes, setup.load.read_back])  # which may have kept the arm, to read it later
+        read = frozenset({"engine", *watched.read, *(name for name in OPTIONS if not _of_the_arm(options.get(name)))})
         engine = str(setup.server.engine)
         setup = replace(setup, server=replace(setup.server, engine=engines.get(engine, engine)))
         existing = setup.server.existing
         shown = existing.engine.name if existing else engine if engine in engines else label(engine)
-        made.append(Trial(number, {**arm, "engine": shown}, setup))
+        made.append(Trial(number, {**arm, "engine": shown}, setup, read))
     return made
 
 
-def _option(name: str, arm: Arm, options: Mapping[str, Any]) -> Any:
+def _of_the_arm(option: Any) -> bool:
+    """Whether it is a function of the arm, which a probe is not."""
+    return callable(option) and not any(map(inspect.isgeneratorfunction, (option, option.__call__)))
+
+
+def _option(name: str, arm: Arm, options: Mapping[str, Any], for_functions: Arm) -> Any:
     """A function may turn a factor's label into the option of that name. Anything else must be what the factor says."""
     given = options[name]
-    of_the_arm = callable(given) and not any(map(inspect.isgeneratorfunction, (given, given.__call__)))  # as a probe is
-    value = given(arm) if of_the_arm else given
+    of_the_arm = _of_the_arm(given)
+    value = given(for_functions) if of_the_arm else given
     binding = not of_the_arm or isinstance(value, Real) and isinstance(arm.get(name), Real) or name in _AS_RUN
     if name in arm and binding and description.digest(value or None) != description.digest(arm[name] or None):
         raise LabError(
@@ -210,8 +226,9 @@ def _option(name: str, arm: Arm, options: Mapping[str, Any]) -> Any:
     return value
 
 
-def for_arm(arm: Arm, options: Mapping[str, Any]) -> Setup:
+def for_arm(given: Arm, options: Mapping[str, Any]) -> Setup:
     """An option is a value or a function of the arm. Where it is not given, a factor of that name sets it."""
+    arm = dict(dict.items(given))  # the lab's own look at a watched arm does not count
     for name in options:
         if name not in OPTIONS:
             raise LabError(f"measure() has no option {name}.{did_you_mean(name, OPTIONS)}")
@@ -219,7 +236,7 @@ def for_arm(arm: Arm, options: Mapping[str, Any]) -> Setup:
         if name in schema.RESULTS:
             raise LabError(f"A factor cannot be called {name}, which is a result's column. Call it, say, {name}_asked.")
     chosen = {name: value for name, value in arm.items() if name in OPTIONS}
-    chosen |= {name: _option(name, arm, options) for name in options}
+    chosen |= {name: _option(name, arm, options, given) for name in options}
     chosen |= {name: listed(chosen[name]) for name in ("session", "probes", "needs", "hold") if chosen.get(name)}
     chosen["hold"] = tuple(map(listed, chosen.get("hold", ())))
     for name, choices in _CHOICES.items():

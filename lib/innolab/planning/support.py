@@ -3,11 +3,10 @@
 import os
 import shutil
 from collections.abc import Callable
-from dataclasses import replace
 
 from innolab.host import machine
 from innolab.load import sysbench
-from innolab.planning.setup import Setup, Trial
+from innolab.planning.setup import Setup
 from innolab.probes import perf
 from innolab.programs import binaries
 from innolab.servers import dialect, engines
@@ -17,17 +16,6 @@ TOOLS: dict[str, Callable[[], str | None]] = {
     "perf": perf.missing,
     "strace": lambda: None if shutil.which("strace") else "strace is not installed (Debian: apt install strace)",
 }
-
-
-def with_its_variables(trial: Trial) -> Trial:
-    """A factor that is named like one of the server's variables is a setting."""
-    setup, spec = trial.setup, trial.setup.server
-    if not setup.variables or spec.existing or engines.missing(spec.engine):
-        return trial
-    engine = engines.resolve(spec.engine)
-    chosen = {name: level for name, level in setup.variables.items() if dialect.is_setting(engine, name)}
-    load = replace(setup.load, needs=(*setup.load.needs, *dialect.translate(engine, chosen)[1]))
-    return replace(trial, setup=replace(setup, server=replace(spec, settings={**spec.settings, **chosen}), load=load))
 
 
 def obstacle(setup: Setup) -> str | None:

@@ -24,7 +24,7 @@ RESULTS = [
     *("arm_id", "host", "server_id", "reason", "version", "series", "wall_s", "queries", "retries", "backlog"),
     *("failed_pct", "failed_scripts", "outlasted", "client_kernel_us", "server_kernel_us", "limit", "steal_pct"),
     *("other_cpu_pct", "open_transactions", "server_threads", "client_rss_mb", "stall_s", "lost_pct", "worst_tps"),
-    *("tps_cv", "tpmc", "beside_tps", "mean_ms"),
+    *("tps_cv", "tpmc", "beside_tps", "mean_ms", "reply_batch"),
 ]
 
 # Those that every measured trial has, though they may be empty.

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -77,7 +78,8 @@ class Measured:
         scripts = {"workload": trials[0].setup.scripts} if trials and not callable(options.get("workload")) else {}
         shared = {family: description.digest({**options, **scripts})} if family else {}
         factors = factors_of([trial.arm for trial in trials] or arms)
-        experiment = Experiment(name, trials, factors, design.settled(trials), shared, self.journal, self._connected())
+        design = replace(design.settled(trials), in_a_family=bool(family))
+        experiment = Experiment(name, trials, factors, design, shared, self.journal, self._connected())
         experiment.run(goal, self._values["minutes"])
 
     def record(self, name: str, observe: Callable[[], pd.DataFrame]) -> None:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Generator
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from typing import ClassVar
 
 import pandas as pd
 
@@ -28,6 +29,7 @@ class ConnectionsOn:
     """
 
     cpu: int
+    shares_server: ClassVar[bool] = True  # it looks after each of its own arm's slices, and counts no work
 
     def __call__(self, server: Server) -> Generator[Callable[[], None] | None, None, dict[str, pd.DataFrame]]:
         if problem := stepper.missing():

@@ -1,11 +1,14 @@
 /* Whether replies come so briskly that one may wait for the next.
  *
  * That costs it one gap between replies, which is a small part of a statement's time only if the gaps are short and
- * many connections take turns. One quick connection among slow ones would wait for a reply that is not coming. */
+ * many connections take turns. One quick connection among slow ones would wait for a reply that is not coming.
+ *
+ * The bound on the gaps is so wide that a server which misses it would gain nothing from pairs. A narrow one would give
+ * the faster of two compared servers a cheaper client. */
 #pragma once
 #include "common.h"
 
-enum { ROUND_REPLIES = 64, BRISK_CONNECTIONS = 8, BRISK_ROUND_NS = ROUND_REPLIES * 100000 };
+enum { ROUND_REPLIES = 64, BRISK_CONNECTIONS = 8, BRISK_ROUND_NS = ROUND_REPLIES * 2000000 };
 
 struct traffic {
     int64_t round_began, brisk_until;
