@@ -75,6 +75,7 @@ def test_reproduce_measures_only_what_its_figure_needs(tmp_path):
         f"3.6m-socket.{kind}" for kind in ("csv", "png", "svg")
     ]
     assert len((tmp_path / "run/trials.csv").read_text().splitlines()) == 3
+    assert lab.read_run(tmp_path / "run").manifest["figure"] == "3.6m-socket"  # under which its replay runs the cells
 
 
 def test_list_and_doctor():

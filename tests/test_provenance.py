@@ -1,6 +1,7 @@
 """A finding, a figure and a replay are tied to the data that they came from."""
 
 import gzip
+import shutil
 from dataclasses import dataclass
 
 import matplotlib.pyplot as plt
@@ -8,7 +9,7 @@ import pandas as pd
 import pytest
 
 import innolab as lab
-from helpers import BRIEF, execute_here
+from helpers import BRIEF, ROOT, execute_here
 from innolab.cli import notebooks
 from innolab.store import description
 
@@ -110,6 +111,39 @@ def test_a_replay_refuses_an_edited_experiment(name, old, new, words):
         cell.source = cell.source.replace(old, new)
     with pytest.raises(lab.LabError, match=words):
         execute_here(notebook, mode="replay")
+
+
+def test_the_replay_of_one_figure_refuses_an_edited_experiment_too():
+    notebook = notebooks.load("socket_vs_tcp")
+    notebooks.only_for(notebook, "3.6m-socket")
+    for cell in notebook.cells:
+        cell.source = cell.source.replace('"256M"', '"512M"')
+    with pytest.raises(lab.LabError, match="differs in settings"):
+        execute_here(notebook, mode="replay", figure="3.6m-socket")
+
+
+def test_a_published_number_is_stored_and_shown_or_refused(study, tmp_path):
+    here = lab.Estimate(350, 300, 410, 6)
+    shown = study.claim("it is slower", here, article=400, source="Gagné, 2026").iloc[0]
+    assert (shown["the article"], shown.match) == ("400 (Gagné, 2026)", "size")
+    assert study.claim("it is faster", here, expect="lower", article=0.25).verdict.item() == "not_testable"
+    study.claim("with a figure", here, figure_id="3.6m-socket", article=1.75)
+    first, second, third = lab.read_run(tmp_path / "run").findings.article_value
+    assert (first, second) == ("400 (Gagné, 2026)", "0.25") and third.endswith("; 1.75")
+    for wrong in ({"article": "400"}, {"article": [4, 5]}, {"article": float("nan")}, {"article": 0}, {"source": "x"}):
+        with pytest.raises(lab.LabError, match="article"):
+            study.claim("it is slower", here, **wrong)
+
+
+def test_a_finding_says_that_its_trials_were_disturbed(tmp_path):
+    shutil.copytree(ROOT / "data/reference/socket_vs_tcp", tmp_path / "run")
+    trials = pd.read_csv(tmp_path / "run/trials.csv")
+    trials.loc[(trials.experiment == "sweep") & (trials.repeat == 1), "steal_pct"] = 30
+    trials.to_csv(tmp_path / "run/trials.csv", index=False)
+    study = lab.Study("socket_vs_tcp", {"mode": "replay", "run_dir": str(tmp_path / "run")})
+    for name in ("sweep", "clients"):
+        gain = lab.ratio(study.run.experiment(name).trials, "qps", {"transport": "socket"}, {"transport": "tcp"})
+        assert ("Other work took over 20%" in study.claim(name, gain).why.item()) == (name == "sweep")
 
 
 def test_a_replaced_file_is_noticed_whatever_it_is_called(tmp_path):

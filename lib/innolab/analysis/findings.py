@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from numbers import Real
 
 import pandas as pd
 
@@ -33,6 +34,12 @@ class Claim:
     mechanism: bool = False
     words: tuple[str, str] | None = None
     control: Estimate | None = None
+    source: str = ""
+    label: str = ""  # of `article` in data/articles/effects.csv, where the figure's own statement covers it
+
+    @property
+    def is_published(self) -> bool:
+        return bool(self.figure_id) or (self.article is not None and not self.words)
 
 
 @dataclass(frozen=True)
@@ -54,6 +61,7 @@ def judge(claim: Claim, estimate: Estimate | None, smoke: bool = False) -> Findi
     if claim.expect not in ("higher", "lower", "same"):
         raise LabError(f"expect must be higher, lower or same, not {claim.expect!r}.")
     estimate, answer = estimate or Estimate(), _UNDECIDED
+    stated = _stated(claim, estimate)
     if claim.untestable:
         verdict, reason = "not_testable", claim.untestable
     elif estimate.doubt:
@@ -70,7 +78,7 @@ def judge(claim: Claim, estimate: Estimate | None, smoke: bool = False) -> Findi
         if verdict != _verdict(cautious, claim)[0]:
             verdict = "inconclusive"
             reason += f" But so few can agree this well by luck. Run {FEWEST} or more."
-        if verdict == "contradicted" and claim.figure_id:
+        if verdict == "contradicted" and claim.is_published:
             could_have, why = _by_the_control(claim)
             verdict, reason = verdict if could_have else "not_testable", f"{reason} {why}"
         answer = _answer(cautious, claim, verdict)
@@ -78,16 +86,31 @@ def judge(claim: Claim, estimate: Estimate | None, smoke: bool = False) -> Findi
     return Finding(
         claim.figure_id,
         claim.text,
-        articles.figure(claim.figure_id)["article_states"] if claim.figure_id else "",
+        stated,
         measured=value,
         ci_low=low,
         ci_high=high,
         verdict=verdict,
         reason=(f"{claim.note} {reason}" if claim.untestable else f"{reason} {claim.note}").strip(),  # a command last
-        match=_match(estimate, claim) if claim.figure_id and verdict == "reproduced" else "",
+        match=_match(estimate, claim) if claim.is_published and verdict == "reproduced" else "",
         answer=answer if claim.words else "",
         unit="" if math.isnan(value) else estimate.unit,
     )
+
+
+def _stated(claim: Claim, estimate: Estimate) -> str:
+    """What was published: the figure's statement, and the claim's own number with its source."""
+    parts = [articles.figure(claim.figure_id)["article_states"]] if claim.figure_id else []
+    if claim.article is None:
+        if claim.source:
+            raise LabError("source says where the number in `article` was published, so give that number too.")
+    elif not isinstance(claim.article, Real) or not math.isfinite(claim.article):
+        raise LabError(f"article must be one number, or the label of one that a figure states, not {claim.article!r}.")
+    elif estimate.is_ratio and claim.article <= 0:
+        raise LabError(f"The estimate is a ratio, so article must be a ratio too, and above 0, not {claim.article:g}.")
+    elif claim.source or not claim.label:
+        parts.append(f"{claim.article:.12g}" + (f" ({claim.source})" if claim.source else ""))
+    return "; ".join(parts)
 
 
 def observed(claim: str, holds: bool | None, why: str, figure_id: str = "", smoke: bool = False) -> Finding:

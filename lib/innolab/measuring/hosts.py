@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 from innolab import locks
 from innolab.host import machine
 from innolab.measuring.group import run_group
-from innolab.measuring.limits import DISTURBED_PCT
+from innolab.measuring.limits import DISTURBED_PCT, READABLE_S
 from innolab.planning.plan import Block, Group
 from innolab.store.journal import Measurement
 
@@ -67,7 +67,7 @@ class ThisMachine:
 def is_disturbed(group: Group, results: Sequence[Measurement]) -> bool:
     """An existing server may be one of the neighbours, and a very short load gives too coarse a reading."""
     rows = [result.row for result in results]
-    readable = sum(row.get("duration_s", 0) for row in rows) >= 0.5 and not group.trials[0].setup.server.existing
+    readable = sum(row.get("duration_s", 0) for row in rows) >= READABLE_S and not group.trials[0].setup.server.existing
     return group.design.careful and readable and rows[0]["steal_pct"] + rows[0]["other_cpu_pct"] > DISTURBED_PCT
 
 

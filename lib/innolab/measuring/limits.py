@@ -2,8 +2,11 @@
 
 import math
 
+import pandas as pd
+
 _FULL = 0.8
 DISTURBED_PCT = 20  # of the CPUs, taken by the hypervisor and other processes together
+READABLE_S = 0.5  # a shorter load gives too coarse a reading of that share
 
 
 def limit(
@@ -40,3 +43,13 @@ def limit(
         return "pauses"
     # CPUs and disk had room. Few connections leave them idle between messages; many can only be waiting on each other.
     return "round trips" if threads < 4 * len(server_cpus) else "locks"
+
+
+def disturbance(trials: pd.DataFrame) -> str:
+    """A sentence on the trials that count although they were disturbed. An existing server is itself other work."""
+    together = trials.groupby(["experiment", "repeat"])["duration_s"].transform("sum")
+    own = trials[trials["server_cpu_us"].notna() & (together >= READABLE_S)]
+    taken = own.reindex(columns=["steal_pct", "other_cpu_pct"]).sum(axis=1)
+    if not (count := (taken > DISTURBED_PCT).sum()):
+        return ""
+    return f"Other work took over {DISTURBED_PCT}% of the CPUs in {count} of the {len(trials)} trials."

@@ -33,10 +33,13 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(_describe(value, ())).encode()).hexdigest()[:12]
 
 
+def is_own(function: Any) -> bool:
+    return isinstance(function, FunctionType) and not function.__code__.co_filename.startswith(_LIBRARIES)
+
+
 def is_whole(function: Any) -> bool:
     """Whether it is a notebook's own function, and reads nothing that is None, as what a replay leaves unopened is."""
-    own = isinstance(function, FunctionType) and not function.__code__.co_filename.startswith(_LIBRARIES)
-    return own and all(value is not None for _, value in _values_read(function))
+    return is_own(function) and all(value is not None for _, value in _values_read(function))
 
 
 def given(spec: Any) -> dict[str, Any]:

@@ -38,6 +38,7 @@ def claim(request: Request, wish: Wish, recorded: Mapping[str, Any]) -> tuple[Pa
         **{"study": request.study, "started": f"{now:%Y-%m-%dT%H:%M:%SZ}", "finished": False},
         **{"identity": request.identity(), "parameters": recorded, "seed": recorded["seed"]},
         "versions": {name: metadata.version(name) for name in _PACKAGES} | {"python": description.PYTHON},
+        **({"figure": request.figure} if request.figure else {}),
         **{"hosts": {}, "servers": {}, "experiments": {}},
     }
     store.create(folder, manifest)

@@ -69,7 +69,7 @@ class Conclusions:
             return
         own = [(row, *self._entries[name, row.claim].stated) for row in self.rows if row.figure_id == name]
         verdicts = [findings.in_a_sentence(row, value) for row, _, value in own]
-        sizes = [Size(label, value, row.measured, row.ci_low, row.ci_high) for row, label, value in own if value]
+        sizes = [Size(label, n, row.measured, row.ci_low, row.ci_high) for row, label, n in own if n is not None]
         picture.publish(folder and folder / "figures", verdicts, sizes)
 
     def report(self, folder: Path, title: str) -> Path:

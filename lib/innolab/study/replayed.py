@@ -15,6 +15,13 @@ from innolab.store import description, request
 # What can be compared where the run was made from the user's own files or binaries, which a replay does not open.
 _PLAIN = ("threads", "seconds", "warmup_s", "rate", "think_ms", "transport", "prepared", "driver", "pin", "sample")
 
+_TOO_OLD = "The run does not record what its cells asked for, so this replay misses any edit to an experiment."
+_OTHER_PYTHON = "Under another Python, this replay misses an edit to a probe or to a function that records a table."
+_UNOPENED = (
+    "This replay does not open the files or binaries that the run was made from, so it misses an edit to the data, "
+    "the workload, the settings or a function that records a table."
+)
+
 
 class _Labels(dict[str, str]):
     """It lists no engine, since none is started. A function that looks one up gets the name that it got in the run."""
@@ -24,20 +31,20 @@ class _Labels(dict[str, str]):
 
 
 class Replayed:
-    def __init__(self, study: str, folder: Path, figure: str) -> None:
+    def __init__(self, study: str, folder: Path) -> None:
         self.folder, self.manifest, self.engines = folder, read_manifest(folder), _Labels()
         if self.manifest.get("study") != study:
             raise LabError(f"{folder} is not a run of {study}. To analyse any run, use compare_runs.")
         self._values = self.manifest["parameters"]
-        self._one_figure = bool(figure)  # which may ask for only some of the stored arms
         self._own_inputs = request.names_files(self._values) or not set(self._values["engines"]) <= set(NAMED)
         self._same_python = self.manifest["versions"].get("python", "3.12") == description.PYTHON
+        self._said: set[str] = set()
         print(f"Replaying the run that began {summary.moment(self.manifest['started'])}, from {paths.portable(folder)}")
 
     def measure(self, name: str, arms: Sequence[Mapping[str, Any]], options: Mapping[str, Any], design: Design) -> None:
         if not (stored := self.manifest["experiments"].get(name)):
             raise self._lacks(f"experiment {name!r}")
-        if not self._one_figure and (edits := self._edits(stored, arms, options, design)):
+        if edits := self._edits(stored, arms, options, design):
             raise self._lacks(f"experiment {name!r} as this cell asks for it (it differs in {', '.join(edits)})")
         print(summary.describe(name, stored))
 
@@ -45,10 +52,13 @@ class Replayed:
         if not (self.folder / f"{name}.csv").exists():
             raise self._lacks(f"table {name}.csv")
         was = self.manifest.get("records", {}).get(name, {}).get("asked", {})
-        if was.get("version") != description.VERSION or self._own_inputs or not description.is_whole(observe):
-            return
-        if not self._same_python:
-            progress.note(f"{name}: this is the stored table. Under another Python, an edit to its function is missed.")
+        if was.get("version") != description.VERSION:
+            self._unchecked(_TOO_OLD)
+        elif self._own_inputs or not description.is_whole(observe):
+            if self._own_inputs or description.is_own(observe):  # no cell can edit a function of the library
+                self._unchecked(_UNOPENED)
+        elif not self._same_python:
+            self._unchecked(_OTHER_PYTHON)
         elif was["function"] != description.digest(observe):
             raise self._lacks(f"table {name}.csv from this function (it, or a value that it reads, has been edited)")
 
@@ -56,18 +66,27 @@ class Replayed:
         self, stored: Mapping[str, Any], arms: Sequence[Mapping[str, Any]], options: Mapping[str, Any], design: Design
     ) -> list[str]:
         if (was := stored.get("asked", {})).get("version") != description.VERSION:
+            self._unchecked(_TOO_OLD)
             return []
         unopened = self._own_inputs or options.get("data", True) is None
         if unopened:
+            self._unchecked(_UNOPENED)
             arms = arms or [{}] * (stored["arms"] + len(stored["skipped"]))
             arms = [{key: level for key, level in arm.items() if key not in ("workload", "data")} for arm in arms]
             options = {key: value for key, value in options.items() if key in _PLAIN}
         trials = setup.trials(arms, options, {label: label for label in self._values["engines"]}, str)
         asked = identity(trials, design.settled(trials))
         ignored = {"paired"} if design.paired is None else set()
-        ignored |= set() if self._same_python else {"probes"}
+        if not self._same_python and "probes" in was and "probes" in asked:
+            self._unchecked(_OTHER_PYTHON)
+            ignored.add("probes")
         parts = [part for part in changed(was, asked) if part not in ignored and (part in _PLAIN or not unopened)]
         return parts + ["repeats"] * (design.repeats > stored["repeats"])
+
+    def _unchecked(self, why: str) -> None:
+        if why not in self._said:
+            self._said.add(why)
+            progress.note(f"These are the stored results. {why}")
 
     def _lacks(self, what: str) -> LabError:
         return LabError(

@@ -1,5 +1,6 @@
 """A notebook's handle on its run: parameters in, tables, figures and findings out."""
 
+import dataclasses
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from innolab import files, kernel, paths, progress
 from innolab.analysis import articles, comparisons, findings, pictures, plots, style
 from innolab.analysis.intervals import Estimate
 from innolab.errors import LabError, listed
+from innolab.measuring import limits
 from innolab.measuring import repeats as by_need
 from innolab.planning.design import Design, Pairing
 from innolab.results import folder as store
@@ -53,8 +55,9 @@ class Study:
         plain = params.of_the_notebook(namespace, params.COMMON | declared)
         declared = params.COMMON | declared | plain
         values, around = params.resolve(declared, namespace), surroundings.of(namespace)
-        if values["figure"]:
-            articles.figure(values["figure"])
+        self._figure = values["figure"]
+        if self._figure:
+            articles.figure(self._figure)
         self._conclusions, self._shortfalls, self._apart = Conclusions(), dict[Estimate, str](), around.output
         self._by_hand = around.by_hand
         self._measured: Measured | None = None
@@ -64,8 +67,9 @@ class Study:
             if values["run_dir"] and values["mode"] == "run":
                 self._apart = folders.for_an_analysis(self._stored.absolute())
         elif values["mode"] == "replay":
-            self._replayed = Replayed(name, self._stored, values["figure"])
+            self._replayed = Replayed(name, self._stored)
             values = params.as_stored(declared, values, self._replayed.manifest["parameters"])
+            values["figure"] = self._replayed.manifest.get("figure", "")  # the cells must ask for what they did then
         else:
             from innolab.study import measured  # which needs Linux
 
@@ -190,26 +194,36 @@ class Study:
         mechanism: bool = False,
         words: tuple[str, str] | None = None,
         control: Estimate | None = None,
+        source: str = "",
     ) -> pd.DataFrame:
         """Judge a claim and store the finding. It expects the estimate `higher` or `lower` than `null`, or the `same`.
 
         `untestable` gives the reason why this run cannot decide it, and what would. `article` is the article's own
-        value of the estimate, or its label in data/articles/effects.csv. `mechanism` says that another experiment
-        than the article's shows its cause. An article is contradicted only with a `control`: the same estimate from
-        arms of this run that do have the effect, at the article's size.
+        value of the estimate, or its label in data/articles/effects.csv, and `source` says who published it.
+        `mechanism` says that another experiment than the article's shows its cause. An article is contradicted only
+        with a `control`: the same estimate from arms of this run that do have the effect, at the article's size.
         For a question of one's own, `words` such as ("faster", "slower") are shown in place of the verdict.
         """
-        note = f"{note} {self._shortfalls.get(estimate, '') if estimate and not untestable else ''}".strip()
+        if estimate and not untestable:
+            trials = self._basis.run.trials
+            own = trials[trials["experiment"].isin([source.name for source in estimate.sources])]
+            note = " ".join(filter(None, (note, self._shortfalls.get(estimate), limits.disturbance(own))))
+        if isinstance(article, str) and not figure_id:
+            raise LabError(f"article={article!r} is a label, which needs a figure_id. Without one, give the number.")
         label, article = (article, articles.effect(figure_id, article)) if isinstance(article, str) else ("", article)
         asked = findings.Claim(
-            claim, figure_id, expect, null, margin, untestable, note, article, mechanism, words, control
+            claim, figure_id, expect, null, margin, untestable, note, article, mechanism, words, control, source, label
         )
         finding = findings.judge(asked, estimate, smoke=self.parameters.profile == "smoke")
         return self._conclude(finding, [estimate, control] if control else estimate, (label, article))
 
-    def observe(self, claim: str, holds: bool | None, why: str = "", figure_id: str = "") -> pd.DataFrame:
-        """Store a finding that needs no interval, because the server says yes or no."""
+    def observe(
+        self, claim: str, holds: bool | None, why: str = "", figure_id: str = "", answer: str = ""
+    ) -> pd.DataFrame:
+        """Store a finding that needs no interval, because the server says yes or no. `answer` replaces that word."""
         finding = findings.observed(claim, holds, why, figure_id, self.parameters.profile == "smoke")
+        if answer:
+            finding = dataclasses.replace(finding, answer=answer, reason=why)
         return self._conclude(finding, holds, ("", None))
 
     def figure(self, name: str, data: pd.DataFrame, note: str = "") -> None:
@@ -229,7 +243,7 @@ class Study:
         remarks = [" ".join(filter(None, (hardware, disks, smoke, note)))]
         if stated := articles.figures().get(name):
             remarks.append(f"After {articles.citation(name)}, which states: {stated['article_states']}.")
-        self._conclusions.add(pictures.Picture(name, remarks, data if name == self.parameters.figure else None), basis)
+        self._conclusions.add(pictures.Picture(name, remarks, data if name == self._figure else None), basis)
         self._conclusions.publish(name, self._output)
 
     def answer(self, text: str, figure: str = "") -> None:
