@@ -170,6 +170,21 @@ def test_a_traced_write_takes_effect_once(old, storage):
 
 
 @pytest.mark.slow
+def test_a_select_that_writes_through_a_function_takes_effect_once(old, capsys):
+    old.sql("CREATE TABLE lasting (n INT) ENGINE = MyISAM")
+    old.sql("CREATE FUNCTION bump() RETURNS INT DETERMINISTIC BEGIN INSERT INTO lasting VALUES (1); RETURN 1; END")
+    old.sql("CREATE VIEW bumped AS SELECT bump() AS one")
+    try:
+        lab.trace(old, "SELECT 1")
+        assert "not rehearsed" not in capsys.readouterr().out
+        lab.trace(old, ["SELECT BUMP()", "SELECT one FROM bumped"])
+        assert len(old.sql("SELECT * FROM lasting")) == 2 and "not rehearsed" in capsys.readouterr().out
+    finally:
+        for made in ("VIEW bumped", "FUNCTION bump", "TABLE lasting"):
+            old.sql(f"DROP {made}")
+
+
+@pytest.mark.slow
 def test_one_connection_may_wait_for_the_others_row(old):
     before = old.sql("SELECT k FROM sbtest3 WHERE id = 1").k.item()
     update = ["BEGIN", "UPDATE sbtest3 SET k = k + 1 WHERE id = 1", "COMMIT"]
@@ -196,7 +211,7 @@ def test_the_limit_an_error_and_stop_all_leave_the_server_running(old, monkeypat
     @contextmanager
     def stop_at_the_first_progress(_):
         def show(text):
-            assert re.match(r"Tracing: [\d,]+ instructions", text)
+            assert re.match(r"Tracing: [\d,]+ instructions, at most .* left", text)
             raise KeyboardInterrupt
 
         yield show

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
+from innolab import progress
 from innolab.errors import LabError
 from innolab.servers import snapshots
 from innolab.servers.connection import Connection, SqlError
@@ -19,9 +20,13 @@ _COMMENTS = r"(?:\s|\(|/\*.*?\*/|(?:--|#)[^\n]*)*"
 _READ = re.compile(rf"{_COMMENTS}SELECT\b(?!.*(?:\bINTO\b|:=|\bGET_LOCK\b))", re.IGNORECASE | re.DOTALL)
 _WRITE = re.compile(rf"{_COMMENTS}(?:INSERT|UPDATE|DELETE|REPLACE|WITH)\b", re.IGNORECASE | re.DOTALL)
 _CANNOT_ROLL_BACK = """
-    SELECT 1 FROM information_schema.tables JOIN information_schema.engines USING (engine)
+    SELECT table_name FROM information_schema.tables JOIN information_schema.engines USING (engine)
     WHERE transactions <> 'YES' AND table_schema NOT IN ('mysql', 'information_schema', 'performance_schema', 'sys')
 """
+_FUNCTIONS = """
+    SELECT routine_name FROM information_schema.routines WHERE routine_type = 'FUNCTION' AND routine_schema <> 'sys'
+"""
+_VIEWS = "SELECT table_name FROM information_schema.tables WHERE table_type = 'VIEW' AND table_schema <> 'sys'"
 
 
 def statements(sql: Sql) -> list[str]:
@@ -41,11 +46,11 @@ def traced(server: Server, *scripts: list[str]) -> Iterator[list[Followed]]:
         clients = []
         for script in scripts:
             connection, socket = stack.enter_context(connected(sandbox))
-            with_writes = not sandbox.control.rows(_CANNOT_ROLL_BACK)
-            _rehearse(connection, script, with_writes)
+            undoable = _undoable(sandbox.control, script)
+            _rehearse(connection, undoable)
             if len(scripts) > 1:
                 with _tables_in_use(connection, script):
-                    _rehearse(connection, script, with_writes)
+                    _rehearse(connection, undoable)
             clients.append(Client(socket, [partial(connection.send, sql) for sql in script]))
         assert sandbox.pid
         yield stack.enter_context(follow(sandbox.pid, clients))
@@ -88,7 +93,7 @@ def _tables_in_use(connection: Connection, script: list[str]) -> Iterator[None]:
     """Has the server open a second copy of the script's tables, as two connections that run at once will need."""
     opened = []
     for table in snapshots.tables(connection):
-        if re.search(rf"(?<!\w){re.escape(table[1:-1])}(?!\w)", " ".join(script)):
+        if _names(" ".join(script), table[1:-1]):
             with suppress(SqlError):  # its engine has no HANDLER
                 connection.rows(f"HANDLER {table} OPEN")
                 opened.append(table)
@@ -97,14 +102,33 @@ def _tables_in_use(connection: Connection, script: list[str]) -> Iterator[None]:
         connection.rows(f"HANDLER {table} CLOSE")
 
 
-def _rehearse(connection: Connection, script: list[str], with_writes: bool) -> None:
+def _names(sql: str, name: str, flags: int = 0) -> bool:
+    return bool(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", sql, flags))
+
+
+def _undoable(control: Connection, script: list[str]) -> list[str]:
+    """The statements of which a rollback leaves nothing. A SELECT can write too, through a function or a view."""
+    usual = [sql for sql in script if _READ.match(sql) or _WRITE.match(sql)]
+    if not (lasting := control.rows(_CANNOT_ROLL_BACK)):
+        return usual
+    functions = control.rows(_FUNCTIONS)
+    doors = [name for (name,) in (*functions, *(control.rows(_VIEWS) if functions else ()))]
+    safe = [sql for sql in usual if _READ.match(sql) and not any(_names(sql, name, re.IGNORECASE) for name in doors)]
+    if safe != usual:
+        progress.note(
+            f"A rollback does not undo a change to the table {lasting[0][0]}, so statements that may write were not "
+            "rehearsed. Their counts include what only a first run costs, such as opening tables."
+        )
+    return safe
+
+
+def _rehearse(connection: Connection, script: list[str]) -> None:
     """A first statement also opens tables, reads pages and fills the connection's buffers, which is no usual cost."""
     for _ in range(2):
         connection.rows("BEGIN")
         for sql in script:
-            if _READ.match(sql) or (with_writes and _WRITE.match(sql)):
-                with suppress(SqlError):  # it may need a statement that is not rehearsed; if not, the trace will say
-                    connection.send(sql)
+            with suppress(SqlError):  # it may need a statement that is not rehearsed; if not, the trace will say
+                connection.send(sql)
         connection.rows("ROLLBACK")
     connection.rows("BEGIN")
     connection.rows("COMMIT")

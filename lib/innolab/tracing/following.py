@@ -31,6 +31,7 @@ class TooLong(LabError):
 class Client:
     socket: int  # the descriptor, in the traced process, on which its requests arrive
     requests: Sequence[Callable[[], object]]  # each sends one, and waits for the reply
+    expected: int = 0  # instructions, if the caller can guess them
 
 
 class Followed:
@@ -94,12 +95,12 @@ def follow(pid: int, clients: Sequence[Client], decoded: Code | None = None) -> 
                 thread = thread_on(client.socket, pid, code)
                 steps = stack.enter_context(stepper.attached(thread, cpus[number % len(cpus)]))  # for per-CPU counters
                 followed.append(Followed(code, thread, steps, client, pool))
-            _run(followed, show)
+            _run(followed, max(client.expected for client in clients), show)
         yield followed
 
 
-def _run(followed: list[Followed], show: Callable[[str], None]) -> None:
-    shown = time.monotonic()
+def _run(followed: list[Followed], expected: int, show: Callable[[str], None]) -> None:
+    started = shown = time.monotonic()
     while busy := [one for one in followed if not one.finished]:
         for one in busy:
             one.take_turn(_TURN)
@@ -109,10 +110,10 @@ def _run(followed: list[Followed], show: Callable[[str], None]) -> None:
                     "Trace fewer statements, or ones that read fewer rows."
                 )
         if time.monotonic() - shown > 1:
-            shown = time.monotonic()
-            show(
-                f"Tracing: {max(len(one.walk.addresses) for one in followed):,} instructions, of {MOST_STEPS:,} at most"
-            )
+            shown, done = time.monotonic(), max(1, *(len(one.walk.addresses) for one in followed))
+            how, total = ("about", expected) if done < expected else ("at most", MOST_STEPS)
+            left = progress.duration(max(1, (shown - started) * (total - done) / done))
+            show(f"Tracing: {done:,} instructions, {how} {left} left")
 
 
 def thread_on(socket: int, pid: int, code: Code) -> int:
