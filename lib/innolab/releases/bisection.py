@@ -1,10 +1,12 @@
 """The release in which a script's instruction count changed most."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import pandas as pd
 
+from innolab import progress
 from innolab.errors import LabError
 from innolab.releases import bench, builds, counting
 from innolab.workloads import catalog
@@ -39,9 +41,11 @@ def bisect_releases(
             table.loc[place, ["compiler", "order"]] = builds.compiler(engine), table["order"].count() + 1
             if counted := found["workload"]:
                 table.loc[place, "instructions"] = counted.instructions
+        advance(table["order"].count())
         return table["instructions"][list(places)].tolist()
 
-    table.loc[list(narrow(len(table), count)), "side"] = ["before", "after"]
+    with progress.steps("Bisecting the releases", 2 + math.ceil(math.log2(len(table) - 1))) as advance:
+        table.loc[list(narrow(len(table), count)), "side"] = ["before", "after"]
     return table
 
 

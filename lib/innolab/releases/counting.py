@@ -1,5 +1,6 @@
 """Count or trace one transaction of each script, on several engines at once."""
 
+import itertools
 import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
@@ -28,6 +29,7 @@ from innolab.workloads.script import Script, Statement
 _REHEARSALS = 3
 _MORE_FOR_WRITES = 300  # InnoDB takes its 128 rollback segments in turn, and the first use of each costs extra
 _MOST_ROWS = 2000  # a row takes over 2,000 instructions, so a trace of more would only run into its limit
+_FOR_A_STATEMENT, _FOR_A_ROW = 80_000, 3000  # instructions, roughly, for the time that a trace has left
 _MOST_AT_ONCE = 4  # engines; the steps of all are decoded in this one process
 
 _Found = TypeVar("_Found")
@@ -93,7 +95,12 @@ def _on_each(
             assert server.pid
             os.sched_setaffinity(server.pid, {cpu})  # of its first thread, from which a trace takes its CPU
             bound, code = bench.bound(scripts, server), stack.enter_context(closing(Code(server.pid)))
-            return {name: _follow(server, one, code, look) for name, one in bound.items() if not stopping.is_set()}
+            found = {}
+            for name, script in bound.items():
+                if not stopping.is_set():
+                    found[name] = _follow(server, script, code, look)
+                    advance(next(followed))
+            return found
         finally:
             cpus.put(cpu)
             with one_by_one:
@@ -101,9 +108,10 @@ def _on_each(
 
     with locks.machine():
         snapshots.prepare(engines, data, settings)
-        pool = ThreadPoolExecutor(cpus.qsize())
+        pool, followed = ThreadPoolExecutor(cpus.qsize()), itertools.count(1)
         try:
-            return list(pool.map(on, engines))
+            with progress.steps("Following the scripts", len(engines) * len(scripts)) as advance:
+                return list(pool.map(on, engines))
         finally:
             stopping.set()
             for server in running:
@@ -113,11 +121,12 @@ def _on_each(
 
 def _follow(server: Sandbox, script: Script, code: Code, look: _Look[_Found]) -> _Found | None:
     assert server.pid
-    doing = progress.task(f"Following a script through {server.engine.name}")
-    with doing, clients.connected(server) as (connection, socket):
+    with clients.connected(server) as (connection, socket):
         try:
-            draw = _rehearsed(script, connection, server.engine)
-            return look(server.pid, following.Client(socket, _requests(script, connection, draw)), code)
+            draw, rows_read = _rehearsed(script, connection, server.engine)
+            requests = _requests(script, connection, draw)
+            expected = _FOR_A_STATEMENT * len(requests) + _FOR_A_ROW * round(rows_read)
+            return look(server.pid, following.Client(socket, requests, expected), code)
         except following.TooLong:
             progress.note(f"On {server.engine.name}, {script.source} is too long to trace.")
         except SqlError as error:
@@ -125,8 +134,8 @@ def _follow(server: Sandbox, script: Script, code: Code, look: _Look[_Found]) ->
     return None
 
 
-def _rehearsed(script: Script, connection: Connection, engine: Engine) -> int:
-    """Returns the draw to trace. A read repeats one that succeeded, and a write must take a new one."""
+def _rehearsed(script: Script, connection: Connection, engine: Engine) -> tuple[int, float]:
+    """The draw to trace, and the rows read. A read repeats a draw that succeeded, and a write takes a new one."""
     draw = 0
     for _ in range(_REHEARSALS):
         done = bench.rehearse(script, connection, engine, draw)
@@ -134,10 +143,10 @@ def _rehearsed(script: Script, connection: Connection, engine: Engine) -> int:
             raise following.TooLong(f"It reads {done.rows_read:,.0f} rows.")
         draw = done.draw + 1
     if script.only_reads():
-        return done.draw
+        return done.draw, done.rows_read
     for more in range(draw, draw + _MORE_FOR_WRITES):
         dry_run.once(script, connection, dry_run.Spread(more), more)
-    return draw + _MORE_FOR_WRITES
+    return draw + _MORE_FOR_WRITES, done.rows_read
 
 
 def _requests(script: Script, connection: Connection, draw: int) -> list[Callable[[], None]]:

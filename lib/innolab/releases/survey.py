@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from innolab import locks
+from innolab import locks, progress
 from innolab.releases import bench, builds
 from innolab.servers import snapshots
 from innolab.workloads import catalog
@@ -23,11 +23,13 @@ def survey_engines(
     with locks.machine():
         installed = builds.install(engines.values())
         snapshots.prepare(installed, data, settings)
-        for label, engine in zip(engines, installed, strict=True):
-            compiler = builds.compiler(engine)
-            with bench.started(engine, data, settings) as server:
-                for name, script in bench.bound(scripts, server).items():
-                    with server.connect() as connection:
-                        done = bench.rehearse(script, connection, engine)
-                    rows.append((label, engine.name, compiler, name, not script.only_reads(), done.rows))
+        with progress.steps("Trying the scripts on each engine", len(installed)) as advance:
+            for number, (label, engine) in enumerate(zip(engines, installed, strict=True), 1):
+                compiler = builds.compiler(engine)
+                with bench.started(engine, data, settings) as server:
+                    for name, script in bench.bound(scripts, server).items():
+                        with server.connect() as connection:
+                            done = bench.rehearse(script, connection, engine)
+                        rows.append((label, engine.name, compiler, name, not script.only_reads(), done.rows))
+                advance(number)
     return pd.DataFrame(rows, columns=["engine", "version", "compiler", "workload", "writes", "rows"])

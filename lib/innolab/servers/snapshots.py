@@ -3,6 +3,7 @@
 import json
 import shutil
 import tempfile
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -59,10 +60,14 @@ def snapshot(engine: Engine, data: Dataset | None, settings: Mapping[str, Any]) 
 
 def prepare(engines: Iterable[Engine], data: Dataset, settings: Mapping[str, Any]) -> None:
     """Build several engines' snapshots side by side. An error or an interrupt stops them all."""
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
+    engines, started = list(engines), time.monotonic()
+    expected_s = loading_s((engine, data, settings) for engine in engines)
+    with ThreadPoolExecutor(_AT_ONCE) as pool, progress.steps(f"Loading {data.name}", expected_s) as advance:
         builds = [pool.submit(snapshot, engine, data, settings) for engine in engines]
         try:
             for build in builds:
+                while wait([build], 1).not_done:
+                    advance(time.monotonic() - started)
                 build.result()
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
