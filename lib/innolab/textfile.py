@@ -1,17 +1,26 @@
 """Text files as editors save them."""
 
+import functools
 import re
 from pathlib import Path
 
 import chardet
 
+from innolab import progress
 from innolab.errors import LabError
 
 
 def decode(data: bytes) -> str | None:
     """The text in these bytes, without its byte-order mark, or None if they are not text."""
     encoding = chardet.detect(data, max_bytes=len(data) + 1)["encoding"]
+    if encoding and not encoding.lower().startswith(("utf", "ascii")):
+        _say_guessed(encoding)
     return data.decode(encoding, "replace") if encoding else None
+
+
+@functools.cache
+def _say_guessed(encoding: str) -> None:
+    progress.note(f"A file is not in Unicode, and is taken to be in {encoding}. If that is wrong, save it as UTF-8.")
 
 
 def read(path: Path) -> str:

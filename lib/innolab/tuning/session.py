@@ -26,6 +26,9 @@ from innolab.tuning.search import search
 from innolab.workloads.datasets import sbtest
 
 # objective: its column, that column in words, and its gain in words
+_NOT_RESTARTED = (
+    "The server was never restarted, so the repeats shared its caches, and the lines are untried in a file."
+)
 _OBJECTIVES = {
     "throughput": ("tps", "transactions per second", "throughput, tuned ÷ baseline"),
     "p99": ("p99_ms", "99th percentile latency (ms)", "p99 latency at {rate:g} a second, baseline ÷ tuned"),
@@ -182,6 +185,7 @@ class Tuning:
             asked = tries.changes[(tries.in_force == tuned.changes) & (tries.changes != tuned.changes)]
             remarks = [f"Asked for as {lines}, which the server changed." for lines in asked[:1]]
             remarks += restart.in_words() if restart else []
+            remarks += [_NOT_RESTARTED] if restart is None else []
             text = recommendation.for_a_gain(tuned, self._measure, gain, self.study.run.table("baseline"), remarks)
         else:
             best = [] if tuned is None else [f"The best try was {tuned.changes}.", f"Gain in {self._measure}: {gain}."]
