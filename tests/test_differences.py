@@ -3,11 +3,13 @@
 import pandas as pd
 import pytest
 
-from helpers import started
+import innolab as lab
+from helpers import require, started
 from innolab.database import difference
 from innolab.database.difference import Difference
 from innolab.database.replay import checking, clauses, logs, player, tape
-from replaying import LIBRARY, entry, own, slow_log
+from innolab.servers import engines
+from replaying import LIBRARY, dump, entry, own, slow_log
 
 slow = pytest.mark.slow
 
@@ -87,6 +89,25 @@ def test_what_varies_anyway_hides_nothing_else_and_ties_raise_no_alarm(tmp_path,
     assert "no statement here used it" in gaps["index stock.spare"] and "index stock.code" not in gaps
     assert "same" not in set(mine.rehearse().query("subject in @gaps.index").result)
     assert "CANARY" not in found.to_csv() + gaps.to_csv()
+
+
+@slow
+def test_an_upgrade_raises_no_alarm_for_a_binary_parameter_and_one_for_a_refused_table(tmp_path):
+    require(engines.missing("mariadb") or engines.missing("mysql-8.4"))
+    (tmp_path / "dump.sql").write_text(
+        "CREATE DATABASE town;\nUSE town;\nCREATE TABLE hashes (id INT PRIMARY KEY, hash VARBINARY(4));\n"
+        "CREATE TABLE rates (id INT PRIMARY KEY, code INT, KEY (code)); INSERT INTO rates VALUES (1, 1);\n"
+        "CREATE TABLE fees (code INT, CONSTRAINT fee_code FOREIGN KEY (code) REFERENCES rates (code));\n"
+        "LOCK TABLES fees WRITE; INSERT INTO fees VALUES (1); UNLOCK TABLES;"
+    )
+    entries = [entry("SELECT id FROM hashes WHERE hash = '\udcff\udcfe'", examined=0)]
+    entries += [entry("SELECT code FROM fees", sent=1), entry("SELECT COUNT(*) FROM fees", sent=1)]
+    both = {name: name for name in ("mariadb", "mysql-8.4")}
+    mine = lab.OwnDatabase(both, dump(tmp_path), "", log=slow_log(tmp_path, entries))
+    (finding,) = mine.findings(mine.differences()).query("harmful").what
+    assert finding.startswith("“CREATE TABLE fees” is refused after the change: error 6125: Failed to add the foreign")
+    assert "'fee_code'" in finding and "“SELECT COUNT(*) FROM fees” cannot run" in finding
+    assert mine.unexamined().why.str.contains("binary value as text, which raises warning 1300").any()
 
 
 @slow

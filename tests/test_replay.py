@@ -261,8 +261,7 @@ def test_what_an_upgrade_breaks_is_found_and_no_value_is_shown(tmp_path, capsys)
         "UPDATE books SET title = COLLATION(CONVERT('CANARY' USING utf8mb4)) WHERE id = 1",
         "INSERT INTO visits (note) VALUES (UUID())",
     ]
-    entries = [*map(entry, statements), entry("SELECT COUNT(*) FROM authors WHERE LENGTH('\udcff\udcfe') > id", sent=1)]
-    stored = run("what_if", tmp_path, entries, engines=["mysql-5.7", "mysql-8.4"])
+    stored = run("what_if", tmp_path, map(entry, statements), engines=["mysql-5.7", "mysql-8.4"])
     findings = stored.findings.query("answer == 'harmful'").claim
     assert findings.tolist() == [
         "“SET SESSION tx_isolation = ?” fails after the change: error 1193: Unknown system variable 'tx_isolation'",
@@ -274,7 +273,6 @@ def test_what_an_upgrade_breaks_is_found_and_no_value_is_shown(tmp_path, capsys)
     ]
     assert "raises a new warning 1287: '…' is deprecated" in findings.iloc[-1]
     assert "an upgrade in place" in set(stored.findings.query("answer == 'not examined'").claim)
-    assert stored.table("unexamined").why.str.contains("binary value as text, which raises warning 1300").any()
     changes = stored.table("changes").set_index("statement")
     assert changes.index[changes.order_changed].tolist() == ["select name from authors group by name"]
     assert not changes.result_changed.any()
