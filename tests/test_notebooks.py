@@ -63,7 +63,7 @@ def test_smoke_runs_and_gives_no_verdict(tmp_path, marked, name):
     assert done.returncode == 0, done.stdout + done.stderr
     if name in MEASURING:
         run = lab.read_run(tmp_path)
-        estimated = run.findings[run.findings.measured.notna() | ~run.findings.answer.isin(["yes", "no"])]
+        estimated = run.findings[run.findings.measured.notna() | ~run.findings.answer.isin(["yes", "no", "harmful", "harmless"])]
         assert len(run.trials) and run.failed.empty and set(estimated.verdict) <= {"inconclusive", "not_testable"}
         assert set(run.findings.figure_id.dropna()) == {
             key for key, row in articles.figures().items() if row["notebook"] == name
@@ -134,6 +134,7 @@ def test_mitigations_are_compared_across_boots(tmp_path):
 
     finding = compare(other_boot(tmp_path / "off"))
     assert finding.verdict == "reproduced" and finding["here [95%]"].startswith("1.5 [")
+    assert "single boot" in finding.why
     with pytest.raises(lab.LabError, match="differs in its hardware"):
         compare(other_boot(tmp_path / "elsewhere", cpus=224))
     with pytest.raises(lab.LabError, match="same mitigations"):

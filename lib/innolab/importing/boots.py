@@ -15,7 +15,9 @@ from innolab.results.run import Run
 
 _SIDES = {False: "mitigated", True: "unmitigated"}
 _SAME_SIZE = 1.1  # times the queries in a transaction; retries add a few
-_COLUMNS = ["boot", "transport", "threads", "repeat", "qps"]
+_COLUMNS = ["boot", "transport", "threads", "repeat", "qps", "caveat"]
+_LOGGED = "The logs do not show that the hardware and the server were the same, and the boots are told by their names."
+_ONE_BOOT = "One side has a single boot, so the interval leaves out the variation from one boot to the next."
 
 
 def gather_boots(run: Run, others: Sequence[Name], experiment: str = "boot") -> pd.DataFrame:
@@ -23,6 +25,7 @@ def gather_boots(run: Run, others: Sequence[Name], experiment: str = "boot") -> 
 
     Other runs of the same study are compared with `run`, and each is labelled by the state that it recorded. Logs,
     imported or not, record none, so they are compared with each other, and the unmitigated ones are named `off`.
+    `caveat` says what the comparison cannot show.
     """
     if not others:
         return pd.DataFrame(columns=_COLUMNS)
@@ -59,7 +62,7 @@ def _of_logs(names: Sequence[Name]) -> pd.DataFrame:
             "Only mitigations may differ."
         )
     throughput = trials["qps"] if trials["qps"].notna().all() else trials["tps"]  # never some of each
-    trials = trials.assign(boot=off.map(_SIDES), qps=throughput).reindex(columns=_COLUMNS)
+    trials = trials.assign(boot=off.map(_SIDES), qps=throughput, caveat=_LOGGED).reindex(columns=_COLUMNS)
     # A sweep is often a file for each number of connections, and those together are one repeat.
     repeat = trials.groupby(["boot", "threads"]).cumcount() + 1
     return trials.assign(transport=trials["transport"].astype(object).fillna("as logged"), repeat=repeat)
@@ -76,10 +79,11 @@ def _of_runs(runs: Sequence[Run], experiment: str) -> pd.DataFrame:
         run.experiment(experiment).trials.assign(boot=_SIDES[state == least], run=number)
         for number, (run, state) in enumerate(zip(runs, states, strict=True))
     )
-    if trials.groupby("boot")["run"].nunique().min() > 1:  # then a whole boot is one observation
+    several = trials.groupby("boot")["run"].nunique().min() > 1
+    if several:  # then a whole boot is one observation
         trials = trials.groupby(["boot", "transport", "threads", "run"], as_index=False)[["qps"]].mean()
         trials["repeat"] = trials["run"]
-    return trials[_COLUMNS].reset_index(drop=True)
+    return trials.assign(caveat="" if several else _ONE_BOOT)[_COLUMNS].reset_index(drop=True)
 
 
 def _host(run: Run) -> dict[str, Any]:
