@@ -107,7 +107,8 @@ def test_compared_arms_get_the_same_client():
     many, at_once = 4 * os.cpu_count() + 16, (False, 1)
     assert clients(lab.grid(threads=[many, 2 * many])) == [(False, 2)] * 2
     assert clients(lab.grid(threads=[1, 8, many])) == [at_once] * 3
-    assert clients(lab.grid(threads=[1, many]), {"block_by": ["threads"]}) == [(True, 1), (False, 2)]
+    assert clients(lab.grid(threads=[1, many]), {"block_by": ["threads"]}) == [at_once] * 2
+    assert clients(lab.grid(arm=[1, 2]), threads=1) == [(True, 1)] * 2
     for batch in (False, True):
         assert clients(lab.grid(innodb_buffer_pool_size=["8M", "128M"]), threads=many, batch=batch) == [at_once] * 2
     assert clients(lab.grid(workload=["point_select", "update"]), threads=many) == [at_once] * 2

@@ -3,6 +3,7 @@ import re
 import threading
 import time
 
+import pandas as pd
 import psutil
 import pytest
 
@@ -152,12 +153,15 @@ def test_thinking_slows_the_users_and_is_no_part_of_the_latency(study, driver):
 WAYS_TO_WAIT = [{"io": io, "threads": n, "processes": 1} for io, n in [("io_uring", 1), ("io_uring", 3), ("epoll", 3)]]
 
 
+def each_apart(study, arms, **options):
+    """The arms of one experiment would all wait in the same way."""
+    return pd.concat(study.measure(f"way {n}", [arm], **options).trials for n, arm in enumerate(arms))
+
+
 def test_native_reads_huge_rows_and_several_result_sets(study):
     procedure = "CREATE PROCEDURE two_results() BEGIN SELECT REPEAT('x', 17000000); SELECT 1, NULL; END"
     options = BRIEF | {"data": BRIEF["data"].then(procedure), "workload": "CALL two_results();"}
-    trials = study.measure(
-        "big", WAYS_TO_WAIT, block_by="threads", probes=[status_deltas("Com_call_procedure")], **options
-    ).trials
+    trials = each_apart(study, WAYS_TO_WAIT, probes=[status_deltas("Com_call_procedure")], **options)
     assert len(trials) == len(WAYS_TO_WAIT)
     for trial in trials.itertuples():
         assert trial.queries == trial.Com_call_procedure > 0 and trial.errors == 0
@@ -165,9 +169,7 @@ def test_native_reads_huge_rows_and_several_result_sets(study):
 
 def test_native_sends_a_statement_that_is_larger_than_the_sockets_buffer(study):
     options = BRIEF | {"workload": f"SELECT LENGTH('{'x' * 1_000_000}');", "prepared": False}
-    trials = study.measure(
-        "long", WAYS_TO_WAIT, block_by="threads", probes=[status_deltas("Com_select")], **options
-    ).trials
+    trials = each_apart(study, WAYS_TO_WAIT, probes=[status_deltas("Com_select")], **options)
     assert len(trials) == len(WAYS_TO_WAIT) and list(trials.threads[trials.io == "blocking"]) == [1]
     for trial in trials.itertuples():
         assert trial.queries == trial.Com_select > 0 and trial.errors == 0
@@ -193,7 +195,7 @@ def test_native_keeps_every_connection_in_the_server_and_yields_to_it_only_in_ba
 
     arms = [arm | {"batch": False} for arm in WAYS_TO_WAIT] + [WAYS_TO_WAIT[1] | {"batch": True}]
     options = BRIEF | {"workload": "SELECT SLEEP(0.3);", "seconds": 0.7, "paired": False}
-    trials = study.measure("at_once", arms, block_by="threads", probes=[watch], **options).trials
+    trials = each_apart(study, arms, probes=[watch], **options)
     assert len(trials) == len(arms)
     for trial in trials.itertuples():
         assert trial.at_once == trial.threads and trial.yields == trial.batch

@@ -1,4 +1,4 @@
-"""How the native driver waits for replies. The lab chooses once for all the arms that are compared with each other."""
+"""How the native driver waits for replies. The lab chooses once for all the arms of an experiment."""
 
 import math
 from collections.abc import Sequence

@@ -94,9 +94,7 @@ def make(name: str, trials: Sequence[Trial], design: Design) -> Plan:
     notes += factors.dropped(kept)
     slice_s, side_by_side, why_not = _method(kept, design)
     notes += [f"The arms are not paired, because {why_not}."] if why_not else []
-    compared = _split(kept, design.block_by)
-    chosen = {trial.arm_id: trial for some in compared for trial in clients.alike(some, design, side_by_side)}
-    kept = [chosen[trial.arm_id] for trial in kept]
+    kept = clients.alike(kept, design, side_by_side)
 
     order = random.Random(f"{design.seed}/{name}")
     blocks: list[Block] = []

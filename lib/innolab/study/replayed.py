@@ -18,8 +18,8 @@ _PLAIN = ("threads", "seconds", "warmup_s", "rate", "think_ms", "transport", "pr
 _TOO_OLD = "The run does not record what its cells asked for, so this replay misses any edit to an experiment."
 _OTHER_PYTHON = "Under another Python, this replay misses an edit to a probe or to a function that records a table."
 _UNOPENED = (
-    "This replay does not open the files or binaries that the run was made from, so it misses an edit to the data, "
-    "the workload, the settings or a function that records a table."
+    "This replay opens none of the run's inputs, so it misses an edit to the data, the workload, the settings or a "
+    "function that records a table."
 )
 
 
