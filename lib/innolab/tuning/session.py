@@ -185,7 +185,7 @@ class Tuning:
             asked = tries.changes[(tries.in_force == tuned.changes) & (tries.changes != tuned.changes)]
             remarks = [f"Asked for as {lines}, which the server changed." for lines in asked[:1]]
             remarks += restart.in_words() if restart else []
-            remarks += [_NOT_RESTARTED] if restart is None else []
+            remarks += [_NOT_RESTARTED] if pd.isna(tuned.server_cpu_us) else []  # as of an existing server
             text = recommendation.for_a_gain(tuned, self._measure, gain, self.study.run.table("baseline"), remarks)
         else:
             best = [] if tuned is None else [f"The best try was {tuned.changes}.", f"Gain in {self._measure}: {gain}."]
