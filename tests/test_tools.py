@@ -38,16 +38,21 @@ def test_a_notebook_keeps_the_pictures_that_look_the_same(refresh):
     assert old != saved_again and notebook.cells[0].outputs == showing(old, changed).cells[0].outputs
 
 
-def test_a_reference_run_keeps_the_figures_that_look_the_same(refresh, tmp_path):
-    stored = {"same.png": picture("a"), "same.svg": b"old", "other.png": picture("b"), "gone.png": picture("c")}
-    fresh = {"same.png": picture("a", Software="another"), "same.svg": b"new", "other.png": picture("d")}
+def test_a_reference_run_keeps_the_linked_figures_that_look_the_same(refresh, tmp_path):
+    stored = {"same.png": picture("a"), "unlinked.png": picture("e"), "other.png": picture("b"), "gone.png": b""}
+    fresh = {"same.png": picture("a", Software="another"), "unlinked.png": picture("e"), "other.png": picture("d")}
     for folder, files in (("stored", stored), ("fresh", fresh)):
         (tmp_path / folder).mkdir()
         for name, content in files.items():
             (tmp_path / folder / name).write_bytes(content)
-    refresh["take_figures"](tmp_path / "fresh", tmp_path / "stored")
+    refresh["take_figures"](tmp_path / "fresh", tmp_path / "stored", {"same.png", "other.png", "gone.png"})
     kept = {path.name: path.read_bytes() for path in (tmp_path / "stored").iterdir()}
-    assert kept == {"same.png": stored["same.png"], "same.svg": b"old", "other.png": fresh["other.png"]}
+    assert kept == {"same.png": stored["same.png"], "other.png": fresh["other.png"]}
+
+
+def test_the_reference_runs_hold_just_the_pictures_that_a_page_links_to(refresh):
+    for run in (ROOT / "data/reference").iterdir():
+        assert {path.name for path in run.glob("figures/*")} == refresh["linked_pictures"](run / "figures"), run.name
 
 
 def test_the_lock_file_is_for_this_environment_and_names_no_host():

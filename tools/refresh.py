@@ -7,10 +7,11 @@ stored picture is replaced only by one that looks different.
 
 import base64
 import io
+import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import nbformat
@@ -22,6 +23,7 @@ from innolab import paths
 from innolab.cli import notebooks
 from innolab.cli.execution import execute
 
+ROOT = Path(__file__).parents[1]
 UNSEEN = 16  # of a colour's 255 levels: rounding at the edge of a line stays below this, and a changed digit does not
 
 
@@ -33,7 +35,7 @@ def refresh(study: str) -> None:
         folder = execute(seeded, {"mode": "replay"}, Path(scratch))
         take_outputs(nbformat.read(folder / "executed.ipynb", as_version=4), notebook)
         if (reference := paths.reference(study)).exists():
-            take_figures(folder / "figures", reference / "figures")
+            take_figures(folder / "figures", reference / "figures", linked_pictures(reference / "figures"))
             if (folder / "findings.csv").exists():
                 shutil.copy(folder / "findings.csv", reference)
     nbformat.write(notebook, notebooks.studies()[study])
@@ -55,20 +57,21 @@ def take_outputs(executed: NotebookNode, notebook: NotebookNode) -> None:
         cell.metadata = {key: cell.metadata[key] for key in ("jupyter", "tags") if cell.metadata.get(key)}
 
 
-def take_figures(fresh: Path, stored: Path) -> None:
-    """An SVG is the same figure as the PNG of its name, so the two are kept or replaced together."""
-    stored.mkdir(exist_ok=True)
-    unchanged = {
-        old.stem
-        for old in stored.glob("*.png")
-        if (fresh / old.name).exists() and look_alike(old.read_bytes(), (fresh / old.name).read_bytes())
-    }
-    for old in stored.iterdir():
-        if not (fresh / old.name).exists():
+def linked_pictures(stored: Path) -> set[str]:
+    """The pictures in that folder that a page links to. The notebook shows the others, so they are not kept twice."""
+    pages = "".join(page.read_text(encoding="utf-8") for page in (ROOT / "README.md", *ROOT.glob("runbooks/*.md")))
+    return set(re.findall(rf"data/reference/{stored.parent.name}/figures/([\w.-]+\.png)", pages))
+
+
+def take_figures(fresh: Path, stored: Path, linked: Collection[str]) -> None:
+    for old in stored.glob("*"):
+        new = fresh / old.name
+        if old.name not in linked or not new.exists() or not look_alike(old.read_bytes(), new.read_bytes()):
             old.unlink()
-    for new in fresh.glob("*"):
-        if new.suffix == ".csv" or new.stem not in unchanged or not (stored / new.name).exists():
-            shutil.copy(new, stored)
+    for name in linked:
+        if (fresh / name).exists() and not (stored / name).exists():
+            stored.mkdir(exist_ok=True)
+            shutil.copy(fresh / name, stored)
 
 
 def look_alike(one: bytes, other: bytes) -> bool:
