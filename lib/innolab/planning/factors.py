@@ -22,7 +22,7 @@ def applied(trials: Sequence[Trial], design: Design) -> list[Trial]:
     named = {name for trial in trials for name in trial.setup.variables}
     settings = {name for name in named if any(dialect.is_setting(engine, name) for engine in found.values())}
     if found or not specs:  # an engine that is not here may have the setting, and its arms are left out
-        _refuse_unread(trials, design, settings, {name for engine in found.values() for name in engine.options})
+        _refuse_unread(trials, design, settings, list(found.values()))
     return [_with_settings(trial, found.get(trial.setup.server.engine), settings) for trial in trials]
 
 
@@ -63,7 +63,7 @@ def _with_settings(trial: Trial, engine: Engine | None, settings: set[str]) -> T
     return replace(trial, setup=replace(setup, server=replace(spec, settings={**spec.settings, **chosen}), load=load))
 
 
-def _refuse_unread(trials: Sequence[Trial], design: Design, settings: set[str], known: set[str]) -> None:
+def _refuse_unread(trials: Sequence[Trial], design: Design, settings: set[str], known: Sequence[Engine]) -> None:
     """A label may give a name to what other factors decide. It may not be all that two arms differ in."""
     read = {LABEL, *design.group_by, *design.block_by, *(name for trial in trials for name in trial.read)}
     factors = dict.fromkeys(name for trial in trials for name in trial.arm)
@@ -73,9 +73,7 @@ def _refuse_unread(trials: Sequence[Trial], design: Design, settings: set[str], 
         for trial in trials:
             others = repr([trial.arm.get(other) for other in factors if other not in unread])
             levels.setdefault(others, set()).add(repr(trial.arm.get(name)))
-        spelt = name.replace("-", "_")
-        close = difflib.get_close_matches(spelt, OPTIONS | known if "_" in spelt else OPTIONS, 1, _ALIKE)
-        slip = close[0] if close and close[0] != spelt else ""
+        slip = _meant(name.replace("-", "_"), known)
         if slip or any(len(some) > 1 for some in levels.values()):
             raise LabError(
                 f"Nothing reads the factor {name}, so it would change nothing."
@@ -83,3 +81,11 @@ def _refuse_unread(trials: Sequence[Trial], design: Design, settings: set[str], 
                 + " A factor must be an option, a server variable, or read by a function that is given as an option."
                 + f" To compare identical arms on purpose, call the factor {LABEL}."
             )
+
+
+def _meant(name: str, known: Sequence[Engine]) -> str:
+    """The option or setting for which the name looks like a slip, if it is none itself."""
+    if name in OPTIONS or any(dialect.is_setting(engine, name) for engine in known):
+        return ""
+    settings = {option for engine in known for option in engine.options if "_" in name}
+    return "".join(difflib.get_close_matches(name, OPTIONS | settings, 1, _ALIKE))

@@ -28,7 +28,7 @@ def for_a_gain(tuned: pd.Series, measure: str, gain: Estimate, report: pd.DataFr
             comments.append(f"The baseline's {row.option} was reduced {row.why}.")
         elif row.action in ("missing", "unknown"):
             comments.append(f"The baseline ran without {row.option} ({row.why}).")
-    if dropped := (report.action == "dropped").sum():
+    if dropped := sum(row.action == "dropped" for row in report.itertuples()):
         comments.append(f"The lab ran without {dropped} of your options, which baseline.csv marks as dropped.")
     comments += [f"The disk was emulated: {tuned.disk}."] if pd.notna(tuned.disk) and tuned.disk != "real" else []
     by_hand = [line for line in parts(tuned.changes) if NO_OPTION.match(line)]
