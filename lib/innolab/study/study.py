@@ -226,7 +226,7 @@ class Study:
             finding = dataclasses.replace(finding, answer=answer, reason=why)
         return self._conclude(finding, holds, ("", None))
 
-    def figure(self, name: str, data: pd.DataFrame, note: str = "") -> None:
+    def figure(self, name: str, data: pd.DataFrame, note: str = "", caveat: str = "") -> None:
         """Caption the current figure, save it under `name` and show it. `data` holds the plotted numbers.
 
         An article's figure also cites the article, and carries the verdicts on it, including those that follow.
@@ -240,7 +240,7 @@ class Study:
         if named and "disk" in data:  # the figure's own rows say which of those disks it shows
             named = {disk.in_words() for disk in map(emulated_disk.parse, data["disk"].dropna().unique()) if disk}
         disks = f"The disk is emulated: {'; or '.join(sorted(named))}." if named else ""
-        remarks = [" ".join(filter(None, (hardware, disks, smoke, note)))]
+        remarks = [" ".join(filter(None, (hardware, disks, smoke, note, caveat)))]
         if stated := articles.figures().get(name):
             remarks.append(f"After {articles.citation(name)}, which states: {stated['article_states']}.")
         self._conclusions.add(pictures.Picture(name, remarks, data if name == self._figure else None), basis)
