@@ -15,8 +15,8 @@ import psutil
 
 import innolab as lab
 from innolab import paths
-from innolab.database.replay import logs, player, tape
 from innolab.servers import engines, snapshots
+from innolab.tools.database.replay import logs, player, tape
 
 task, folder = sys.argv[1], Path(sys.argv[2])
 dump, log, long_log = folder / "dump.sql", folder / "slow.log", folder / "long.log"

@@ -20,12 +20,12 @@ from pathlib import Path
 import psutil
 
 import innolab as lab
-from innolab.live import watching
 from innolab.load import native
 from innolab.load.interface import Job
 from innolab.servers import engines, snapshots
 from innolab.servers.address import Address
 from innolab.servers.sandbox import Sandbox
+from innolab.tools.live import watching
 from innolab.workloads import catalog
 from innolab.workloads.datasets import Dataset
 

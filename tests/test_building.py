@@ -4,10 +4,10 @@ import pytest
 
 import innolab as lab
 from helpers import require, started
-from innolab.database import blocking, building
-from innolab.database.replay import sources
-from innolab.database.replay.replay import Replay
 from innolab.servers import engines
+from innolab.tools.database import blocking, building
+from innolab.tools.database.replay import sources
+from innolab.tools.database.replay.replay import Replay
 from replaying import entry, slow_log
 
 pytestmark = pytest.mark.slow

@@ -9,10 +9,10 @@ import pytest
 import innolab as lab
 from helpers import BRIEF, SMALL, require
 from innolab import processes
-from innolab.builds import branches
 from innolab.load import sysbench
 from innolab.programs import compiler
-from innolab.tracing import stepper
+from innolab.tools.builds import branches
+from innolab.tools.tracing import stepper
 
 LOOP = r"""
 #include <stdio.h>

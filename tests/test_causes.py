@@ -145,6 +145,14 @@ def test_purge_lag_that_creeps_up_for_minutes_is_a_stall(at_first, clients):
     assert stall.cause == "purge lag" and stall.start_s == pytest.approx(80, abs=3) and stall.end_s == 328
 
 
+def test_a_log_that_fills_after_a_stall_is_not_its_cause():
+    def cause(full_at):
+        ages = [{"async_limit_bytes": 100, "modified_age_bytes": 99 if t == full_at else 80} for t in range(46)]
+        return lab.stalls(recording([a | b for a, b in zip(around(STALLED), ages, strict=True)])).cause.item()
+
+    assert (cause(23), cause(26)) == ("checkpoint limit", "none of these")
+
+
 def test_the_rush_of_the_day_is_no_fall_from_the_batch_job_of_the_night():
     seconds = [{"questions": 20_000, "threads_at_work": 1}] * 60 + [{}] * 700
     assert lab.stalls(recording(seconds + [{"questions": 5000, "threads_at_work": 6}] * 60)).empty

@@ -8,8 +8,8 @@ import papermill
 import pytest
 
 import innolab as lab
-from innolab.importing import gather_runs
 from innolab.results import folder
+from innolab.tools.importing import gather_runs
 
 ROOT = Path(__file__).parents[1]
 LOGS = ROOT / "tests/fixtures/logs"

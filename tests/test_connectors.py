@@ -7,7 +7,7 @@ import pytest
 
 import innolab as lab
 from helpers import client, started
-from innolab.database.querylog.convert import convert
+from innolab.tools.database.querylog.convert import convert
 from innolab.workloads import catalog
 
 CHANGE_USER, PREPARE, EXECUTE, FETCH, RESET = 0x11, 0x16, 0x17, 0x1C, 0x1F

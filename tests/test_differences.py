@@ -5,10 +5,10 @@ import pytest
 
 import innolab as lab
 from helpers import require, started
-from innolab.database import difference
-from innolab.database.difference import Difference
-from innolab.database.replay import checking, clauses, logs, player, tape
 from innolab.servers import engines
+from innolab.tools.database import difference
+from innolab.tools.database.difference import Difference
+from innolab.tools.database.replay import checking, clauses, logs, player, tape
 from replaying import LIBRARY, dump, entry, own, slow_log
 
 slow = pytest.mark.slow

@@ -7,10 +7,10 @@ import pytest
 
 import innolab as lab
 from helpers import client, started
-from innolab.live import confine
 from innolab.servers import snapshots
 from innolab.servers.connection import Connection
 from innolab.servers.instance import DATABASE
+from innolab.tools.live import confine
 
 TABLE = b"CREATE TABLE t (raw BLOB, name VARCHAR(20)) DEFAULT CHARSET=utf8mb4;\n"
 STORED = "SELECT HEX(raw), HEX(name) FROM t"

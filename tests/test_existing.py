@@ -16,9 +16,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 import innolab as lab
 from helpers import wait_until
-from innolab.live import confine, url
 from innolab.servers import engines, snapshots
 from innolab.servers.connection import Connection
+from innolab.tools.live import confine, url
 
 PASSWORD = "s3cret-#-word"
 CHANGES = {"innodb_io_capacity": 321, "innodb_max_dirty_pages_pct": 5, "innodb_buffer_pool_size": "256M"}

@@ -5,10 +5,10 @@ from random import Random
 import pytest
 
 from helpers import started
-from innolab.database import gate
-from innolab.database.querylog.patterns import Patterns
 from innolab.servers import messages
 from innolab.servers.connection import SqlError
+from innolab.tools.database import gate
+from innolab.tools.database.querylog.patterns import Patterns
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ from random import Random
 import pytest
 
 from helpers import client, started
-from innolab.database import difference
 from innolab.servers.connection import Connection, SqlError
+from innolab.tools.database import difference
 from replaying import own
 
 COLUMNS = [

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from innolab.errors import LabError
-from innolab.importing import import_logs, logged, sysbench, text, tpcc
+from innolab.tools.importing import import_logs, logged, sysbench, text, tpcc
 
 LOGS = Path(__file__).parent / "fixtures/logs"
 SYSBENCH = (LOGS / "sysbench-1.0.log").read_text()

@@ -5,7 +5,7 @@ import pytest
 import innolab as lab
 from helpers import execute_here, require
 from innolab.cli import notebooks
-from innolab.tracing import stepper
+from innolab.tools.tracing import stepper
 
 
 def lesson(name, folder):

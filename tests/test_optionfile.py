@@ -11,8 +11,8 @@ import pytest
 import innolab as lab
 from innolab import sizes
 from innolab.host import machine
-from innolab.options import optionfile, sanitise, vetting
 from innolab.servers import dialect, engines, snapshots
+from innolab.tools.options import optionfile, sanitise, vetting
 
 CLEAN = """# a comment
 [client]

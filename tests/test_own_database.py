@@ -4,9 +4,9 @@ import pytest
 
 import innolab as lab
 from helpers import BRIEF, require, started
-from innolab.database.querylog.convert import convert
 from innolab.host import machine
 from innolab.servers import engines
+from innolab.tools.database.querylog.convert import convert
 
 pytestmark = pytest.mark.slow
 

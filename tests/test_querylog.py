@@ -19,12 +19,12 @@ from pymysql.converters import escape_string
 import innolab as lab
 from helpers import require, started
 from innolab.cli import main
-from innolab.database import gate
-from innolab.database.querylog import patterns, transactions
-from innolab.database.querylog import scripts as writing
-from innolab.database.querylog.convert import convert
 from innolab.load import dry_run
 from innolab.servers.connection import Connection
+from innolab.tools.database import gate
+from innolab.tools.database.querylog import patterns, transactions
+from innolab.tools.database.querylog import scripts as writing
+from innolab.tools.database.querylog.convert import convert
 from innolab.workloads import catalog
 
 BANNER = "mysqld, Version: 8.4.2 (Source). started with:\nTcp port: 0  Unix socket: s\nTime    Id Command    Argument\n"

@@ -15,10 +15,10 @@ from helpers import BRIEF, ROOT, SMALL, execute_here, require
 from innolab import progress
 from innolab.cli import notebooks
 from innolab.host import topology
-from innolab.releases import bisection, builds, functions
 from innolab.servers import install
 from innolab.servers.engines import Engine
-from innolab.tracing import placing, stepper
+from innolab.tools.releases import bisection, builds, functions
+from innolab.tools.tracing import placing, stepper
 
 QUIET = {"performance_schema": False, "log_bin": False, "innodb_redo_log_capacity": "32M"}
 seeded = settings(derandomize=True, deadline=None, database=None)

@@ -12,11 +12,11 @@ import pytest
 import innolab as lab
 from helpers import client, execute_here, started, wait_until
 from innolab.cli import notebooks
-from innolab.database import contents, fidelity, timezones
-from innolab.database.querylog import events
-from innolab.database.replay import logs, ordering, rewriting, tape
-from innolab.database.streams import Stream
 from innolab.servers.connection import Connection
+from innolab.tools.database import contents, fidelity, timezones
+from innolab.tools.database.querylog import events
+from innolab.tools.database.replay import logs, ordering, rewriting, tape
+from innolab.tools.database.streams import Stream
 from replaying import BANNER, LIBRARY, dump, entry, own, slow_log
 
 slow = pytest.mark.slow

@@ -9,9 +9,9 @@ import pytest
 import innolab as lab
 from helpers import ROOT, SMALL, execute_here, require, started
 from innolab.cli import notebooks
-from innolab.options import vetting
 from innolab.servers import engines
-from innolab.tuning import proposals, recommendation, restarting
+from innolab.tools.options import vetting
+from innolab.tools.tuning import proposals, recommendation, restarting
 
 pytestmark = pytest.mark.slow
 

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 import innolab as lab
 from helpers import client, started
-from innolab.database import editing
 from innolab.servers import engines, snapshots
+from innolab.tools.database import editing
 from innolab.workloads import sqltext
 
 ORIGINAL = r"""

@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 
 import innolab as lab
-from innolab.database import fidelity
-from innolab.database.querylog import packets, reversal
-from innolab.database.querylog.convert import convert
-from innolab.database.replay import logs, rewriting, tape
+from innolab.tools.database import fidelity
+from innolab.tools.database.querylog import packets, reversal
+from innolab.tools.database.querylog.convert import convert
+from innolab.tools.database.replay import logs, rewriting, tape
 
 BANNER = "mariadbd, Version: 10.11 (x). started with:\nTcp port: 0  Unix socket: s\nTime\t    Id Command\tArgument\n"
 SNAPSHOT = "START TRANSACTION /*!40100 WITH CONSISTENT SNAPSHOT */"

@@ -17,7 +17,7 @@ from helpers import ROOT, SMALL, require, wait_until
 from innolab import processes, progress
 from innolab.programs import compiler
 from innolab.servers import engines, families
-from innolab.tracing import following, sharing, statement, stepper
+from innolab.tools.tracing import following, sharing, statement, stepper
 
 QUIET = {"performance_schema": False, "innodb_adaptive_hash_index": False, "log_bin": False}
 

@@ -12,9 +12,9 @@ import pytest
 import innolab as lab
 from helpers import BRIEF, execute_here, require
 from innolab.cli import notebooks
-from innolab.options import optionfile
-from innolab.options.sanitise import sanitise
 from innolab.servers import dialect, engines
+from innolab.tools.options import optionfile
+from innolab.tools.options.sanitise import sanitise
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "data/reference/tuning_session"

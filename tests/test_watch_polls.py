@@ -9,11 +9,11 @@ from pymysql.constants import COMMAND
 
 import innolab as lab
 from helpers import ROOT, started, wait_until
-from innolab.live import polls, watching
 from innolab.servers import counters, engines, snapshots
 from innolab.servers.address import Address
 from innolab.servers.connection import Connection
 from innolab.servers.emulated_disk import Disk
+from innolab.tools.live import polls, watching
 
 pytestmark = pytest.mark.slow
 PLANTING = runpy.run_path(ROOT / "tools/plant_stalls.py")

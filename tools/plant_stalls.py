@@ -165,7 +165,7 @@ def full_log(server: Sandbox) -> Iterator[None]:
 
 
 # By the cause that it should be given: what its victims run, and what holds them up. Whatever needs a disk that works
-# is planted before the disk turns bad, and the last two leave the log and the pool in a state that spoils the others.
+# is planted before the disk turns bad. The last two come last in a recording too, as they leave their marks.
 PLANTS: dict[str, tuple[str, Callable[..., AbstractContextManager]]] = {
     "purge lag": (POLL, dead_rows),
     "wide reports": (REPORT, wide_reports),
@@ -176,6 +176,16 @@ PLANTS: dict[str, tuple[str, Callable[..., AbstractContextManager]]] = {
     "checkpoint limit": (VISIT.format("orders"), full_log),
     "no free pages": (BROWSE, partial(bad_disk, STUCK, "UPDATE archive SET seen = seen + 1")),
 }
+
+
+def make_room_in_the_log(server: Sandbox) -> None:
+    """Or what one episode has left there would stall the next."""
+    flushing = "SET GLOBAL innodb_max_dirty_pages_pct = {}, GLOBAL innodb_io_capacity = {}"
+    (before,) = server.control.rows("SELECT @@innodb_max_dirty_pages_pct, @@innodb_io_capacity")
+    while (now := counters.sample(server))["checkpoint_age_bytes"] > now["async_limit_bytes"] / 2:
+        server.control.rows(flushing.format(0, max(2000, before[1])))
+        time.sleep(0.2)
+    server.control.rows(flushing.format(*before))
 
 
 def wait_for_a_stall(server: Sandbox) -> None:
@@ -208,6 +218,7 @@ def plant(
             with load.pop_all():  # the new users come before the old ones leave
                 for script in scripts:
                     load.enter_context(users(server, script, USERS // len(scripts)))
+            make_room_in_the_log(server)
             time.sleep(calm_s)
             start = clock()
             with ExitStack() as causes:

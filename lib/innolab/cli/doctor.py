@@ -6,11 +6,11 @@ import shutil
 from collections.abc import Iterator
 
 from innolab import paths, processes, progress
-from innolab.builds import rewriting
 from innolab.host import machine
 from innolab.planning import support
 from innolab.programs import binaries
 from innolab.servers import engines
+from innolab.tools.builds import rewriting
 
 
 def report() -> Iterator[str]:

@@ -45,7 +45,7 @@ def reproduce(
     context: typer.Context,
     figure_id: str,
     replay: Annotated[bool, typer.Option("--replay", help="From the reference run, with no server.")] = False,
-    out: Annotated[Path, typer.Option(help="Where FIGURE_ID.png, .svg and .csv go.")] = Path(),
+    out: Annotated[Path, typer.Option(help="Where FIGURE_ID.png, .svg, .csv and .txt go.")] = Path(),
     file: _File = None,
 ) -> None:
     """Measure and draw one figure of an article. It takes -p NAME VALUE as `run` does."""
@@ -55,7 +55,7 @@ def reproduce(
     tempfile.TemporaryFile(dir=out).close()  # find out now, and not after measuring, whether it can be written to
     with tempfile.TemporaryDirectory(prefix="innolab-") as scratch:
         folder = _execute(study, values, Path(scratch))
-        files = [shutil.copy(folder / "figures" / f"{figure_id}.{kind}", out) for kind in ("png", "svg", "csv")]
+        files = [shutil.copy(folder / "figures" / f"{figure_id}.{kind}", out) for kind in ("png", "svg", "csv", "txt")]
         _print_findings(folder, figure_id)
         print("\nWrote", ", ".join(paths.shown(Path(path)) for path in files))
         _require_finished(folder)
@@ -81,7 +81,7 @@ def import_(
     decimal: Annotated[str | None, typer.Option(help="A table's decimal mark, . or , where it is in doubt.")] = None,
 ) -> None:
     """Turn other tools' logs into a run folder."""
-    from innolab.importing import import_logs
+    from innolab.tools.importing import import_logs
 
     imported = import_logs(files, out, pattern, decimal)
     for note in imported.manifest["notes"]:
@@ -97,7 +97,7 @@ def workload(
     scripts: Annotated[int, typer.Option(min=1, help="How many kinds of transaction to keep at most.")] = 40,
 ) -> None:
     """Turn slow logs or general logs into a workload."""
-    from innolab.database.querylog.convert import convert
+    from innolab.tools.database.querylog.convert import convert
 
     print(*convert(logs, out, database, scripts), sep="\n")
 
@@ -110,7 +110,7 @@ def watch(
     every: Annotated[float, typer.Option(min=0.2, help="Seconds between samples.")] = 1,
 ) -> None:
     """Record a running server under its own load. It changes nothing there."""
-    from innolab.live.watching import record
+    from innolab.tools.live.watching import record
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     record(server, out, seconds, every)

@@ -14,7 +14,7 @@ from innolab.programs import compiler
 def binary(program: str) -> Path:
     if (shipped := compiler.SOURCES / program).is_file():
         return shipped
-    sources = b"".join(path.read_bytes() for path in sorted(compiler.SOURCES.glob("*.[ch]")))
+    sources = b"".join(path.read_bytes() for path in compiler.sources(program))
     target = paths.cache() / "programs" / f"{program}-{hashlib.sha256(sources).hexdigest()[:12]}"
     if not target.exists():
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,118 @@
+"""A log as a load for Study.measure, with its connections running at once."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from innolab.errors import LabError
+from innolab.load.interface import TICK_NS, Job, Slice
+from innolab.load.workers import upper_ms
+from innolab.tools.database.replay import copies
+from innolab.tools.database.replay.checking import Pass
+from innolab.tools.database.replay.player import Player
+from innolab.tools.database.replay.tape import Tape
+
+_OTHER_ID = re.compile(r" ON DUPLICATE | RETURNING (?![\w`.]*id\b)", re.IGNORECASE)  # than that of a new row
+_WARMUP_SHARE = 0.2  # of the log, at most
+
+
+@dataclass(eq=False)
+class Load:
+    """Each statement counts as one transaction. A `rate` plays the log on a faster or slower clock."""
+
+    contents: str  # a digest of the log
+    tape: Tape = field(repr=False)  # with the ids that its INSERTs got in order, so that a race cannot swap them
+    in_order: Pass = field(repr=False)  # with the outcomes that it had then
+    threads: int = field(repr=False)  # the most connections that the log had open at once
+    connections: int = field(repr=False)
+
+    def open(self, job: Job) -> "_Driver":
+        if not job.address.socket or job.address.password:
+            raise LabError("A log is replayed only on a sandbox, by its socket, since each trial starts from the dump.")
+        return _Driver(self, job)
+
+
+def with_ids(tape: Tape, in_order: np.ndarray) -> Tape:
+    new = copies.with_own_steps(tape)
+    steps = new.steps()
+    plain = [bool(one.inserts_into) and not _OTHER_ID.search(one.text) for one in tape.statements]
+    inserted = np.array(plain)[steps["statement"]] & (in_order["insert_id"] > 0)
+    steps["insert_id"][inserted] = in_order["insert_id"][inserted]
+    return new
+
+
+class _Driver:
+    io: str | None = None
+    shortest_s, prepared = 0.0, False
+
+    def __init__(self, load: Load, job: Job) -> None:
+        self._load, self._rate = load, job.rate
+        self._player = Player(load.tape, job.address, "paced" if job.rate else "flat", load.connections, job.placement)
+        self.pids = [self._player.pid]
+        self._due = np.sort(load.tape.steps()["due_ns"])
+        self._counted = np.zeros(len(load.tape), bool)
+        self._offered, self._clock = 0, 0.0
+
+    def start(self, seconds: float, edge: Callable[[], None]) -> None:
+        """A slice ends early if the log does. The first, which is the warm-up, leaves most of it for the others."""
+        count = len(self._due)
+        first, last = self._offered, count if self._clock else int(_WARMUP_SHARE * count)
+        if self._rate:
+            last = min(last, first + max(1, round(self._rate * seconds)))
+            seconds = (last - first) / self._rate or min(seconds, 0.1)  # what is under way may still end
+            begins, ends = (int(self._due[at]) if at < count else int(self._due[-1]) + 1 for at in (first, last))
+            span = begins, max(ends, begins + 1)
+        else:
+            span = 0, last
+        self._offered, self._edge = last, edge
+        edge()
+        self._player.tell(round(seconds * 1e9), *span)
+
+    def wait(self, timeout: float) -> Slice | None:
+        if not (done := self._player.hear(timeout)):
+            return None
+        self._edge()
+        outcomes = self._player.outcomes()
+        steps = np.flatnonzero((outcomes["state"] != 0) & ~self._counted)
+        self._counted[steps] = True
+        whole = self._slice(steps, outcomes[steps], max(int(done[1]), 1) / 1e9)
+        whole.backlog = max(0, self._offered - int(self._counted.sum())) if self._rate else 0
+        self._clock += whole.seconds
+        return whole
+
+    def _slice(self, steps: np.ndarray, now: np.ndarray, seconds: float) -> Slice:
+        """A statement has failed if it met a new error, or missed the rows that it found when the log ran in order."""
+        was, names = self._load.in_order.outcomes[steps], [one.name for one in self._load.tape.statements]
+        numbers = self._load.tape.steps()["statement"][steps]
+        errors = (now["error"] != 0) & (now["error"] != was["error"])
+        failed = errors | ((was["rows"] + was["matched"] > 0) & (now["rows"] + now["matched"] == 0))
+        ms, good = now["ms"][~failed].astype(float), numbers[~failed]
+        ticks = ((now["ended_s"][~failed] - self._clock) * 1e9 // TICK_NS).clip(0).astype(int)
+        whole_ticks = int(seconds * 1e9 // TICK_NS)
+        whole = Slice(
+            seconds=seconds,
+            transactions=len(ms),
+            queries=len(ms),
+            max_ms=float(ms.max(initial=0)),
+            total_ms=float(ms.sum()),
+            errors=Counter(map(str, now["error"][errors].tolist())),
+            failed=Counter(names[number] for number in numbers[failed]),
+            script_errors=Counter(names[number] for number in numbers[errors]),
+            ticks=[(count, count) for count in np.bincount(ticks, minlength=whole_ticks)[:whole_ticks].tolist()],
+        )
+        whole.script_ms.update({names[at]: total for at, total in enumerate(np.bincount(good, ms)) if total})
+        fraction, octave = np.frexp(np.maximum(ms * 1e6, 32))  # the native driver's buckets, 32 to each doubling
+        buckets = (octave - 1) * 32 + (fraction * 64).astype(int) - 32
+        pairs, counts = np.unique(good.astype(np.int64) << 16 | buckets, return_counts=True)
+        for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True):
+            name, edge = names[pair >> 16], upper_ms(pair & 0xFFFF)
+            whole.latency[edge] += count
+            whole.script_latency[name, edge] += count
+            whole.scripts[name] += count
+        return whole
+
+    def close(self) -> None:
+        self._player.close()

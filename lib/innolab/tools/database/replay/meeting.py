@@ -1,0 +1,152 @@
+"""Where a log meets the dump: at the moment when mysqldump took its snapshot, which the log records."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from math import nan
+
+from innolab.tools.database.querylog.events import COMMAND, DUMP_OPENS, RESTART, Event, logged
+from innolab.tools.database.restoring import NAME, SYSTEM, unquoted
+
+ENDS_SESSION = re.compile(rf"{COMMAND}(Quit|Reset [Cc]onnection|Change user)")
+SETS_AUTOCOMMIT = re.compile(r"SET\b.*\bautocommit\s*=\s*'?(?P<off>0|off|false)?", re.I | re.S)
+LEADING_COMMENTS = re.compile(r"(?:\s+|/\*(?!M?!).*?\*/|(?:--\s|#)[^\n]*|/\*M?!\d*)*+", re.S)
+
+_SNAPSHOT = re.compile(r"START TRANSACTION /\*!40100|FLUSH TABLES WITH READ LOCK|LOCK TABLES .* READ /\*!32311")
+_CONNECT = COMMAND + "Connect"
+_DUMP_READS = "SELECT /*!40001 SQL_NO_CACHE */"
+_DEFINITION = re.compile(rf"show create table ({NAME})", re.IGNORECASE)
+_ZONES_APART_S, _CLOCKS_APART_S = 900, 5
+
+BEGINS = re.compile(r"BEGIN(\s+WORK)?\s*$|START\s+TRANSACTION|XA\s+(START|BEGIN)", re.IGNORECASE)
+ENDS = re.compile(
+    r"COMMIT|ROLLBACK(?!\s+(WORK\s+)?TO)|XA\s+(COMMIT|ROLLBACK)|(CREATE|DROP)(?!\s+TEMPORARY)|ALTER|TRUNCATE|RENAME",
+    re.IGNORECASE,
+)
+MAY_WRITE = re.compile(
+    r"(INSERT|REPLACE|UPDATE|DELETE|CALL|LOAD|EXECUTE)\b|WITH\b.*\)\s*(UPDATE|DELETE)\b", re.I | re.S
+)
+_SETS_STATE = re.compile(
+    r"SET\b(?!\s+(TRANSACTION|STATEMENT)\b)|PREPARE|DEALLOCATE|SELECT\b.*(\bINTO\s+@|@\w+\s*:=)"
+    rf"|(CREATE|DROP)\s+TEMPORARY\s+TABLE\s+(IF\s+(NOT\s+)?EXISTS\s+)?(?P<temporary>{NAME})",
+    re.IGNORECASE | re.DOTALL,
+)
+_WRITES_TO = re.compile(
+    rf"(?:INSERT|REPLACE|UPDATE|DELETE|TRUNCATE|DROP|ALTER)\s+(?:(?:IGNORE|INTO|FROM|TABLE)\s+)*({NAME})", re.IGNORECASE
+)
+
+
+@dataclass
+class Dump:
+    """One run of mysqldump, as the log saw it. Places count the log's events."""
+
+    connection: int
+    first: int
+    last: int = 0
+    ended: int = 0  # in seconds since 1970
+    snapshot: int | None = None
+    locked: bool = False  # nothing could commit while it took its snapshot
+    around: range = range(0)  # the places between its statements before and after the snapshot
+    moment: float = nan  # of the snapshot
+    databases: set[str] = field(default_factory=set)  # whose rows it read
+    definitions: dict[int, str] = field(default_factory=dict)  # the table whose definition it read, by place
+
+
+@dataclass(frozen=True)
+class Survey:
+    databases: list[str]  # the busiest first
+    dumps: list[Dump]
+    connected: set[int]  # the connections whose beginning a general log records
+
+    def dumps_of(self, database: str, completed: int | None) -> list[Dump]:
+        """The runs that fit best a dump which says that it was completed then, in some zone. The likeliest is first."""
+        dumps = [dump for dump in self.dumps if dump.snapshot is not None and dump.databases & {database, ""}]
+        if completed is None:
+            return dumps
+
+        def apart(dump: Dump) -> int:
+            return min((completed - dump.ended) % _ZONES_APART_S, (dump.ended - completed) % _ZONES_APART_S)
+
+        least = min([_CLOCKS_APART_S, *map(apart, dumps)])
+        return sorted((dump for dump in dumps if apart(dump) == least), key=lambda dump: abs(completed - dump.ended))
+
+
+def survey(events: Iterable[Event]) -> Survey:
+    databases, dumps, running = Counter[str](), list[Dump](), dict[int, Dump]()
+    connected = set[int]()
+    for place, (connection, database, sql, *_, header) in enumerate(events):
+        if sql == _CONNECT:
+            connected.add(connection)
+        if sql is RESTART:
+            running.clear()
+        if not (dump := running.get(connection)):
+            if not (connection and DUMP_OPENS.match(sql)):
+                databases[database] += 1
+                continue
+            dumps.append(dump := running.setdefault(connection, Dump(connection, place)))
+        if dump.snapshot == dump.last:
+            dump.around = range(dump.around.start, place)
+        before, said = dump.last or place, logged(header)
+        dump.last, dump.ended = place, said.timestamp or dump.ended
+        if sql.startswith(_DUMP_READS):
+            dump.databases.add(database)
+        elif _SNAPSHOT.match(sql) and not dump.databases:
+            dump.snapshot, dump.around, dump.moment = place, range(before, place), said.moment
+            dump.locked |= "LOCK" in sql
+        elif found := _DEFINITION.match(sql):
+            dump.definitions[place] = unquoted(found[1])
+    return Survey([name for name, _ in databases.most_common() if name not in ("", *SYSTEM)], dumps, connected)
+
+
+@dataclass
+class _Past:
+    """What a connection did before the snapshot that the dump does not hold."""
+
+    state: dict[str | int, tuple[int, Event]] = field(default_factory=dict)
+    transaction: list[tuple[int, Event]] = field(default_factory=list)
+    temporary: set[str] = field(default_factory=set)
+    manual: bool = False
+
+    def note(self, place: int, event: Event) -> None:
+        sql = LEADING_COMMENTS.sub("", event[2], count=1)
+        if found := _SETS_STATE.match(sql):
+            if setting := SETS_AUTOCOMMIT.match(sql):
+                self.transaction = [] if self.manual and not setting["off"] else self.transaction
+                self.manual = bool(setting["off"])
+            if found["temporary"]:
+                self.temporary.add(unquoted(found["temporary"]))
+            # A setting that is repeated counts once, unless it builds on what went before.
+            self.state[place if found["temporary"] or sql.count("@") > 1 else sql] = place, event
+        elif self.temporary and (found := _WRITES_TO.match(sql)) and unquoted(found[1]) in self.temporary:
+            self.state[place] = place, event
+        elif BEGINS.match(sql):
+            self.transaction = [(place, event)]
+        elif ENDS.match(sql):
+            self.transaction = []
+        elif self.transaction or self.manual:
+            self.transaction.append((place, event))
+
+    def events(self) -> list[tuple[int, Event]]:
+        return sorted([*self.state.values(), *self.transaction])
+
+
+def since(events: Iterable[Event], snapshot: int) -> Iterator[tuple[int, Event]]:
+    """The events after that place, and the earlier ones that set up their sessions or belong to open transactions."""
+    pasts: dict[int, _Past] = {}
+    for place, event in enumerate(events):
+        connection, sql = event[0], event[2]
+        if sql is RESTART:
+            pasts.clear()
+        elif pasts and ENDS_SESSION.match(sql):
+            pasts.pop(connection, None)
+        if place < snapshot:
+            if not sql.startswith(COMMAND):
+                pasts.setdefault(connection, _Past()).note(place, event)
+            continue
+        if place == snapshot:
+            open_now = [pasts.pop(one) for one, past in list(pasts.items()) if past.transaction]
+            yield from sorted(earlier for past in open_now for earlier in past.events())
+        if pasts and connection in pasts:
+            yield from pasts.pop(connection).events()
+        yield place, event

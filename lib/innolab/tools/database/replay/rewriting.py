@@ -1,0 +1,127 @@
+"""The user's replacements for statements of the log, which keep the values of each execution."""
+
+import re
+import shutil
+from dataclasses import dataclass, replace
+
+import numpy as np
+import yaml
+
+from innolab import paths, textfile
+from innolab.errors import LabError
+from innolab.tools.database import gate
+from innolab.tools.database.querylog.coverage import Unexamined
+from innolab.tools.database.replay.scratch import ScratchFile
+from innolab.tools.database.replay.tape import Tape, localised, read_text
+from innolab.workloads.sqltext import STRING
+from innolab.workloads.values import LITERAL
+
+_COMMENT = r"/\*(?!M?!).*?\*/|(?:--\s|#)[^\n]*"
+_TOKEN = re.compile(rf"\s+|{_COMMENT}|({STRING}|`[^`]*`|[\w$]+|.)", re.DOTALL)
+_GAP = rf"(?:\s|{_COMMENT})*+"
+_VALUE = rf"(?:_\w+\s*)?(?:{LITERAL})"
+_VARYING = {"null", "true", "false", "not", "is", "asc", "offset"}  # among executions with one fingerprint
+_PLACE = re.compile(rf"{STRING}|`[^`]*`|/\*.*?\*/|(\?)(\d*)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    old: str
+    new: str
+
+    def pattern(self) -> re.Pattern[str]:
+        """Spaces, comments, backticks, ASC and the case of words do not matter. The ? of IN (?) takes a whole list."""
+        tokens, parts, sorts = [token for token in _TOKEN.findall(self.old) if token], [], False
+        for at, token in enumerate(tokens):
+            if sorts and token.upper() == "ASC" and tokens[at - 1] != ".":
+                continue
+            sorts |= token.upper() == "BY"
+            if token == "?":
+                is_list = [one.upper() for one in tokens[at - 2 : at + 2]] == ["IN", "(", "?", ")"]
+                parts.append(rf"({_VALUE}(?:\s*,\s*{_VALUE})*+)" if is_list else f"({_VALUE})")
+            elif token[0] in "'\"":
+                parts.append(re.escape(token))
+            else:
+                name = re.escape(token.strip("`"))
+                parts.append(rf"`?(?i:{name})(?![\w$])`?" if re.match(r"[\w$`]", token) else name)
+            if sorts and token != ".":
+                parts.append(r"(?:(?i:ASC)(?![\w$]))?")
+        return re.compile(_GAP + _GAP.join(parts) + _GAP, re.DOTALL)
+
+    def places(self) -> list[int]:
+        """For each ? of the replacement, which of the old statement's values it gets."""
+        marks = [number for mark, number in _PLACE.findall(self.new) if mark]
+        return [int(number) - 1 if number else at for at, number in enumerate(marks)]
+
+    def filled(self, values: tuple[str, ...]) -> str:
+        places = iter(self.places())
+        return _PLACE.sub(lambda found: values[next(places)] if found[1] else found[0], self.new)
+
+
+def read(name: str) -> list[Rewrite]:
+    try:
+        pairs = yaml.safe_load(textfile.read(paths.locate(name)))
+    except OSError as error:
+        raise LabError(f"Cannot read {name}: {error.strerror}.") from None
+    except yaml.YAMLError as error:
+        line = f", line {mark.line + 1}," if (mark := getattr(error, "problem_mark", None)) else ""
+        raise LabError(f"{name}{line} is not valid YAML. Put each statement in quotes.") from None
+    if not pairs or not isinstance(pairs, dict) or not all(isinstance(sql, str) for sql in (*pairs, *pairs.values())):
+        raise LabError(f'{name} must map each statement to its replacement, as in "SELECT … = ?": "SELECT … = ?".')
+    rewrites = [Rewrite(old.strip().rstrip(";"), new.strip().rstrip(";")) for old, new in pairs.items()]
+    for rewrite in rewrites:
+        values, numbers = rewrite.pattern().groups, [number for mark, number in _PLACE.findall(rewrite.new) if mark]
+        in_turn = not any(numbers) and len(numbers) == values
+        if not in_turn and not (all(numbers) and all(0 <= place < values for place in rewrite.places())):
+            raise LabError(
+                f"{name}: `{gate.statement(rewrite.old)}` has {values} values. Give its replacement as many, or "
+                "write each as ?1, ?2 and so on, to say which it is."
+            )
+    return rewrites
+
+
+def rewritten(tape: Tape, rewrites: list[Rewrite]) -> Tape:
+    """The same steps with other texts."""
+    new = replace(tape, steps_file=ScratchFile(), text_file=ScratchFile())
+    shutil.copyfile(tape.steps_file.path, new.steps_file.path)
+    shutil.copyfile(tape.text_file.path, new.text_file.path)
+    old_steps, steps, database = tape.steps(), new.steps(), tape.database
+    reached = np.zeros(len(old_steps), bool)
+    with tape.text_file.path.open("rb") as old_text, new.text_file.path.open("ab") as text:
+        for written in rewrites:
+            rewrite = Rewrite(localised(written.old, database), localised(written.new, database))
+            pattern, words, count = rewrite.pattern(), _words(rewrite.old), 0
+            alike = [one.number for one in tape.statements if _may_have(localised(one.text, database), words)]
+            for step in np.flatnonzero(np.isin(old_steps["statement"], alike)):
+                if found := pattern.fullmatch(read_text(old_text, old_steps[step])):
+                    steps["text_at"][step] = text.tell()
+                    steps["size"][step] = text.write(rewrite.filled(found.groups()).encode(errors="surrogateescape"))
+                    reached[step], count = True, count + 1
+            if not count:
+                raise LabError(
+                    f"The log has no statement `{gate.statement(written.old)}` to rewrite. Copy it from the column "
+                    "`statement` of rehearsal.csv, or from the log with a ? for each value."
+                )
+    new.unexamined = tape.unexamined + _not_reached(tape, reached)
+    return new
+
+
+def _not_reached(tape: Tape, reached: np.ndarray) -> Unexamined:
+    """The other executions of each statement that was rewritten."""
+    numbers = tape.steps()["statement"]
+    total, rewritten = (np.bincount(some, minlength=len(tape.statements)) for some in (numbers, numbers[reached]))
+    why = "the rewrite did not reach {:,} of its {:,} executions, which have other values or another wording"
+    return [
+        (tape.statements[at].name, why.format(total[at] - rewritten[at], total[at]))
+        for at in np.flatnonzero((rewritten > 0) & (rewritten < total))
+    ]
+
+
+def _may_have(text: str, words: set[str]) -> bool:
+    """Whether a kind of statement is worth a closer look. Its text may be cut off."""
+    own = _words(text)
+    return own <= words if gate.CUT in text else own == words
+
+
+def _words(sql: str) -> set[str]:
+    return set(re.findall(r"[^\W\d]+", gate.statement(sql).lower())) - _VARYING

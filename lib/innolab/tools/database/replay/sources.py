@@ -1,0 +1,107 @@
+"""What a replay plays: a query log, or the statements that some scripts send."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Protocol
+
+import pandas as pd
+
+from innolab import locks
+from innolab.store import description
+from innolab.tools.database import fidelity, script_fidelity
+from innolab.tools.database.replay import beside_the_log, scripted
+from innolab.tools.database.replay.checking import Pass
+from innolab.tools.database.replay.logs import Log
+from innolab.tools.database.replay.tape import Tape, record
+from innolab.tools.database.sides import Start
+from innolab.workloads.script import Script
+
+
+class Source(Protocol):
+    contents: str  # a digest
+    from_log: bool  # so there are figures to hold it against
+
+    @property
+    def tape(self) -> Tape: ...
+
+    def fidelity(self, first: Callable[[], Pass]) -> pd.DataFrame:
+        """fidelity.csv. `first` gives the pass without the change."""
+
+    def unfit(self, faithful: pd.DataFrame) -> dict[int, str]:
+        """By number, the statements that prove nothing by being the same on both sides, each with the reason."""
+
+    def labelled(self, compared: pd.DataFrame) -> pd.DataFrame:
+        """rehearsal.csv, from a row for each statement of the tape that ran."""
+
+
+class OfLog:
+    from_log = True
+
+    def __init__(self, logs: Sequence[str], database: str, completed: int | None) -> None:
+        """`database` and `completed` are what the dump says of its own name and time."""
+        self._log, self._database, self._completed = Log(logs), database, completed
+        self.contents = description.digest(self._log.digests)
+
+    @cached_property
+    def tape(self) -> Tape:
+        return record(self._log, self._database, self._completed)
+
+    def fidelity(self, first: Callable[[], Pass]) -> pd.DataFrame:
+        return fidelity.with_the_unlogged(beside_the_log.table(self.tape, first()), self.tape.partial)
+
+    def unfit(self, faithful: pd.DataFrame) -> dict[int, str]:
+        why = faithful.query("not faithful").set_index("script").why
+        return {one.number: f"not faithful: {why[one.name]}" for one in self.tape.statements if one.name in why}
+
+    def labelled(self, compared: pd.DataFrame) -> pd.DataFrame:
+        return compared
+
+
+class OfScripts:
+    def __init__(self, scripts: Sequence[Script], start: Start) -> None:
+        self.scripts, self._start = scripts, start
+        self.contents = description.digest(scripts)
+        self.from_log = any(map(script_fidelity.from_log, scripts))
+
+    @property
+    def tape(self) -> Tape:
+        return self._recorded[0]
+
+    def fidelity(self, first: Callable[[], Pass]) -> pd.DataFrame:
+        if not self.from_log:
+            return fidelity.empty()
+        with locks.machine(), self._start("before") as server:
+            table = script_fidelity.table(self.scripts, server.address("socket"))
+        return fidelity.with_the_unlogged(
+            table, dict(script_fidelity.unexamined(self.scripts)).get(fidelity.UNLOGGED, "")
+        )
+
+    def unfit(self, faithful: pd.DataFrame) -> dict[int, str]:
+        unfaithful = faithful.query("not faithful").set_index("script").why
+        sent, unfit = set(self.tape.steps()["statement"].tolist()), {}
+        for number, place in self._recorded[1].items():
+            if place.error:
+                unfit[number] = f"it fails without the change too, with {place.error}"
+            elif number not in sent:
+                unfit[number] = "its script fails before it gets there"
+            elif place.script in unfaithful:
+                unfit[number] = f"its script does other work here than in the log: {unfaithful[place.script]}"
+        return unfit
+
+    def labelled(self, compared: pd.DataFrame) -> pd.DataFrame:
+        places = pd.DataFrame(self._recorded[1].values(), list(self._recorded[1]))
+        table = compared.reindex(places.index).fillna({"executions": 0, "plan_changed": False, "slowest_s": 0})
+        table = table.assign(script=places.script, line=places.line, statement=places.text)
+        table["subject"] = [self.tape.statements[number].name for number in table.index]
+        table["error"] = ("before: " + places.error).where(places.error != "", table.error)
+        table["slowest_s"] = table.groupby("script").slowest_s.transform("sum")
+        if self.from_log:
+            table["name"] = table.script.map(script_fidelity.names(self.scripts))
+        return table.astype({"executions": int, "plan_changed": bool}).fillna("")
+
+    @cached_property
+    def _recorded(self) -> tuple[Tape, dict[int, scripted.Place]]:
+        with locks.machine(), self._start("before", connections=len(self.scripts)) as server:
+            tape, places = scripted.record(self.scripts, server.address("socket"))
+        return replace(tape, unexamined=script_fidelity.unexamined(self.scripts)), places

@@ -1,0 +1,160 @@
+"""What a dump made for one server needs in order to load into the lab's database on another."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from innolab.errors import LabError
+from innolab.servers.connection import Connection, SqlError
+from innolab.tools.database import editing, gate, generated
+from innolab.tools.options import spelling
+from innolab.workloads import sqltext
+from innolab.workloads.datasets import Change
+
+NAME = r"`(?:[^`]|``)+`|[\w$]+"
+SYSTEM = ("mysql", "sys", "information_schema", "performance_schema")
+
+_ROWS = re.compile(r"(INSERT|REPLACE)\s+(IGNORE\s+)?+(INTO\s+)?+(`[^`]+`|[\w$]+)(?=[\s(])(?!\s*\.)[^'\"]*?VALUES", re.I)
+_OF_DATABASE = re.compile(
+    rf"(USE|(?:CREATE|ALTER)\s+(?:DATABASE|SCHEMA)(?:\s+IF\s+NOT\s+EXISTS)?|DROP\s+(?:DATABASE|SCHEMA)\s+IF\s+EXISTS)"
+    rf"\s+(?!(?:DEFAULT|CHARACTER|CHARSET|COLLATE)\b)({NAME})",
+    re.IGNORECASE,
+)
+_DEFINITION = re.compile(
+    rf"CREATE\b[^(]*?\b(TABLE|VIEW|FUNCTION|PROCEDURE|TRIGGER) (?:IF NOT EXISTS )?({NAME})", re.IGNORECASE
+)
+_CHARSET = re.compile(r"\b(?:CHARACTER\s+SET|CHARSET|COLLATE)\s*=?\s*\w+", re.IGNORECASE)
+_ACCOUNT = rf"(?:{sqltext.STRING}|`[^`]*`|[\w.%$-]+)"
+_REPLICATION = "it concerns the original server's replication"
+# what it is, how the statement begins, and why it is left out
+_LEFT_OUT = [
+    ("GTID_PURGED", r"SET\s+(@@)?GLOBAL[.\s]+(GTID_PURGED|gtid_slave_pos)", _REPLICATION),
+    ("SET GLOBAL", r"SET\s+(@@)?(GLOBAL|PERSIST\w*)[.\s]", "each trial starts a new server, so put it into my_cnf"),
+    ("SQL_LOG_BIN", r"SET\s+(@@)?(SESSION[.\s]+)?SQL_LOG_BIN", _REPLICATION),
+    (
+        "a replica's position",
+        r"CHANGE\s+(MASTER|REPLICATION)|(START|STOP|RESET)\s+(ALL\s+)?(SLAVE|REPLICA)",
+        _REPLICATION,
+    ),
+    ("an event", r"CREATE\s+(OR\s+REPLACE\s+)?(DEFINER\s*=\s*\S+\s+)?EVENT\b", "it would run during the trials"),
+]
+# what it is, the clause, and why it is taken out of a CREATE or an ALTER
+_CLAUSES = [
+    ("a DEFINER", rf"\bDEFINER\s*=\s*(?!CURRENT_){_ACCOUNT}(?:@{_ACCOUNT})?", "the lab has no such account"),
+    ("a DATA DIRECTORY", rf"\b(?:DATA|INDEX)\s+DIRECTORY\s*=?\s*(?:{sqltext.STRING})", "it lies outside the sandbox"),
+]
+_UNKNOWN_COLLATION, _BAD_VALUE, _GENERATED = 1273, 1231, 3105
+# Settings that decide what a dump's statements mean, and settings that decide how its tables and indexes are built.
+_MEANING = re.compile(
+    r"sql_mode|old_mode|default_time_zone|explicit_defaults_for_timestamp|innodb_strict_mode|auto_increment_\w+"
+    r"|cte_max_recursion_depth|max_recursive_iterations|group_concat_max_len|div_precision_increment"
+)
+_BUILDING = re.compile(
+    r"(innodb_)?ft_(min|max|enable)_\w+|ngram_token_size|default_storage_engine|sql_generate_invisible_primary_key"
+    r"|innodb_(default_row_format|file_per_table|file_format|large_prefix|fill_factor|compression_\w+|stats_persistent)"
+)
+# A sample of pages gives two copies of one table other statistics, and so other plans. This reads every page.
+_EXACT_STATISTICS = {"innodb_stats_persistent_sample_pages": 2**31}
+
+
+def loading_settings(settings: Mapping[str, Any], unchanged: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """To try a change of settings, tables are built anew with it, but hold what they held under the `unchanged`."""
+    earlier = settings if unchanged is None else unchanged
+    meaning = {name: value for name, value in earlier.items() if _MEANING.fullmatch(name)}
+    building = {name: value for name, value in settings.items() if _BUILDING.fullmatch(name)}
+    return dict(sorted((meaning | building | _EXACT_STATISTICS).items()))
+
+
+def unquoted(name: str) -> str:
+    return name[1:-1].replace("``", "`") if name.startswith("`") else name
+
+
+def choose(named: Sequence[str], wanted: str, files: str) -> str:
+    own = [name for name in named if name not in SYSTEM]
+    if wanted and own and wanted not in own:
+        raise LabError(f"{files} has no database {wanted}. It has: {', '.join(own)}.")
+    if not wanted and len(own) > 1:
+        raise LabError(
+            f"{files} holds several databases: {', '.join(own)}. Choose one with the parameter `database`, "
+            f"as in -p database {own[0]}, or with lab.sql_data(..., database={own[0]!r})."
+        )
+    return wanted or "".join(own)
+
+
+class Adapter:
+    """Follows one file's statements."""
+
+    def __init__(self, database: str, heading: str, named: Sequence[str]) -> None:
+        self._own, self._heading, self._named = database, heading, named
+        self._current = ""  # the database that the last USE named
+
+    def steps(self, where: str, sql: str) -> Iterator[tuple[str, str] | Change]:
+        elsewhere = self._current not in ("", self._own)
+        if _ROWS.match(sql, 0, 20_000):  # nearly all of a dump, so it is not searched
+            yield from [(where, sql)] * (not elsewhere)
+            return
+        code = editing.uncommented(sql, bare=True)[:2000]
+        if re.match(r"(source|\\\.)\s", code, re.IGNORECASE):
+            raise LabError(
+                f"{where}: `source` is a command of the mysql client, which the lab does not follow. Take the line "
+                "out, and name the files in their order, as in -p setup_sql schema.sql,rows.sql."
+            )
+        if found := _OF_DATABASE.match(code):
+            yield from self._of_database(where, sql, found[1].split()[0].upper(), unquoted(found[2]))
+        elif left := next((rule for rule in _LEFT_OUT if re.match(rule[1], code, re.IGNORECASE)), None):
+            yield Change(where, left[0], "left out", left[2], sql)
+        elif not elsewhere or re.match(r"SET\b", code, re.IGNORECASE):
+            yield from self._edited(where, sql, defines=bool(re.match(r"CREATE|ALTER", code, re.IGNORECASE)))
+
+    def _of_database(self, where: str, sql: str, verb: str, name: str) -> Iterator[tuple[str, str] | Change]:
+        if name not in (*self._named, *SYSTEM):
+            self._own = choose([*filter(None, [self._own]), name] if name != self._own else [name], "", where)
+        self._current = name if verb == "USE" else self._current
+        if name != self._own:
+            yield Change(where, f"the database {name}", "left out", "only one is loaded", sql)
+            return
+        yield Change(where, f"the database {name}", "renamed", "its objects go into the lab's database", sql)
+        if charset := " ".join(_CHARSET.findall(sql)):
+            yield where, f"ALTER DATABASE {charset}"
+
+    def _edited(self, where: str, written: str, defines: bool) -> Iterator[tuple[str, str] | Change]:
+        sql = written
+        for what, clause, why in _CLAUSES if defines else ():
+            pattern = rf"({clause})|{sqltext.STRING}"
+            if sql != (sql := re.sub(pattern, lambda found: "" if found[1] else found[0], sql, flags=re.I | re.S)):
+                yield Change(where, what, "removed", why, written)
+        if (name := self._own or self._heading) and sql != (sql := editing.unqualified(sql, name)):
+            yield Change(
+                where, f"`{name}.` before a name", "removed", "its objects go into the lab's database", written
+            )
+        yield where, sql
+
+
+def repair(where: str, sql: str, error: SqlError, session: Connection) -> tuple[Change, str] | None:
+    """The statement without the collation, the SQL mode or the generated values that this engine refuses."""
+    if error.code == _GENERATED and sql != (mended := generated.as_default(sql, session)):
+        return Change(where, "the values of a generated column", "removed", "the server computes them"), mended
+    refused = re.findall(r"'([\w,]+)'", error.message)[-1:]
+    if error.code == _UNKNOWN_COLLATION and refused and not _ROWS.match(sql, 0, 20_000):
+        charset = refused[0].split("_")[0].replace("utf8mb3", "utf8")
+        nearest = f"{charset}_{'bin' if refused[0].endswith(('_bin', '_cs')) else 'general_ci'}"
+        if nearest != refused[0] and sql != (mended := re.sub(rf"\b{refused[0]}\b", nearest, sql)):
+            why = f"this engine lacks it, and {nearest} stands in"
+            return Change(where, f"the collation {refused[0]}", "refused", why), mended
+    if (
+        error.code == _BAD_VALUE
+        and "'sql_mode'" in error.message
+        and (shorter := spelling.without_mode(sql, "".join(refused)))
+    ):
+        why = "this engine lacks it; the others are set"
+        return Change(where, f"the SQL mode {refused[0]}", "refused", why), shorter
+    return None
+
+
+def repair_or_skip(where: str, sql: str, error: SqlError, session: Connection) -> tuple[Change, str]:
+    """For another engine than the dump was made on, where a refusal is a finding."""
+    text = gate.statement(editing.uncommented(sql, bare=True))
+    defined = _DEFINITION.match(text)
+    what = f"CREATE {defined[1].upper()} {unquoted(defined[2])}" if defined else text.split("(")[0][:60].strip()
+    skipped = Change(where, what, "refused", gate.error(error.code, error.message, sql)), ""
+    return repair(where, sql, error, session) or skipped

@@ -1,0 +1,95 @@
+"""A user's server before a change, and after it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol
+
+import pandas as pd
+
+from innolab import locks
+from innolab.errors import LabError
+from innolab.host import machine
+from innolab.processes import Placement
+from innolab.servers import engines, snapshots
+from innolab.servers.sandbox import Sandbox
+from innolab.tools.database import effect, restoring
+from innolab.tools.options import sanitise
+from innolab.tools.options.baseline import Baseline
+from innolab.workloads.datasets import Dataset, fingerprint
+
+
+class Start(Protocol):
+    """Starts the side `before` or `after` on a fresh copy of its data."""
+
+    def __call__(
+        self, side: str, *, connections: int = 0, placement: Placement | None = None
+    ) -> AbstractContextManager[Sandbox]: ...
+
+
+@dataclass(frozen=True)
+class Side:
+    label: str
+    engine: str
+    data: Dataset
+    settings: Mapping[str, Any]
+    report: pd.DataFrame
+
+    @contextmanager
+    def started(self, **options: Any) -> Iterator[Sandbox]:
+        engine = engines.resolve(self.engine)
+        with snapshots.restored(engine, self.data, self.settings, strict=False, **options) as server:
+            server.wait_until_ready()
+            yield server
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Between the two sides, apart from their engines."""
+
+    sql: Dataset | None
+    settings: Mapping[str, Any]
+    rewrites: bool
+
+    def __bool__(self) -> bool:
+        return bool(self.sql or self.settings or self.rewrites)
+
+
+def of(specs: Mapping[str, str], data: Dataset, my_cnf: str | Path, change: Difference) -> dict[str, Side]:
+    """The side `before`, and `after` if there is a change or a second engine."""
+    (label, engine), (new_label, new_engine) = (list(specs.items())[at] for at in (0, -1))
+    source = my_cnf or _fitting(data)
+    baseline = sanitise.read_option_file(source, engine)
+    before = Side(label, engine, data, _settings(baseline, {}), baseline.report)
+    if new_label != label:
+        baseline = sanitise.translated(source, new_engine, engine)
+        data = replace(data, fingerprint=fingerprint(data.fingerprint, "skips", 2), repair=restoring.repair_or_skip)
+    elif not change:
+        return {"before": before}
+    effect.check_before(baseline, change.settings)
+    data = replace(data, loaded_with=partial(restoring.loading_settings, unchanged=_settings(baseline, {})))
+    if change.sql:
+        key = fingerprint(data.fingerprint, change.sql.fingerprint)
+        data = replace(data, fingerprint=key, parts=[*data.parts, *change.sql.parts], base=data, repair=None)
+    after = Side(new_label, new_engine, data, _settings(baseline, change.settings), baseline.report)
+    if change.settings:
+        resolved = engines.resolve(new_engine)
+        with locks.machine(), snapshots.restored(resolved, None, after.settings, strict=False) as server:
+            server.wait_until_ready()
+            differ = effect.settings_differ(resolved, baseline, change.settings, server.variables)
+        if not differ and new_label == label and not change.sql and not change.rewrites:
+            names = ", ".join(change.settings)
+            raise LabError(f"change_settings changes nothing: {resolved.name} has these values of {names} anyway.")
+    return {"before": before, "after": after}
+
+
+def _settings(baseline: Baseline, changes: Mapping[str, Any]) -> dict[str, Any]:
+    return baseline.options["settings"](baseline.arm(changes))
+
+
+def _fitting(data: Dataset) -> str:
+    """With no option file: the engine's defaults, and a pool for all the data if two such fit in memory."""
+    wanted = min(data.size_bytes, machine.memory_bytes() // 4)
+    return f"[mysqld]\ninnodb_buffer_pool_size = {(wanted // 2**27 + 1) * 128}M\n"
