@@ -72,7 +72,7 @@ def test_reproduce_measures_only_what_its_figure_needs(tmp_path):
     )
     assert done.returncode == 0 and "over 3M to 3.4M" in done.stdout, done.stderr
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [
-        f"3.6m-socket.{kind}" for kind in ("csv", "png", "svg")
+        f"3.6m-socket.{kind}" for kind in ("csv", "png", "svg", "txt")
     ]
     assert len((tmp_path / "run/trials.csv").read_text().splitlines()) == 3
     assert lab.read_run(tmp_path / "run").manifest["figure"] == "3.6m-socket"  # under which its replay runs the cells

@@ -54,7 +54,7 @@ def test_a_figure_names_the_disk(study):
     trials = study.measure("load", [{"engine": "mysql-5.5"}], disk="iops=3000", **BRIEF).trials
     figure = trials.qps.plot.bar().figure
     study.figure("load", trials[["qps"]])
-    assert "The disk is emulated: 3,000 operations a second." in " ".join(figure.artists[-1].get_text().split())
+    assert "The disk is emulated: 3,000 operations a second." in " ".join(figure.texts[-1].get_text().split())
 
 
 @pytest.mark.parametrize(

@@ -78,15 +78,14 @@ def test_every_figure_replays_from_its_own_cells(tmp_path, figure_id):
     execute_here(notebook, tmp_path, mode="replay", figure=figure_id)
     assert len(pd.read_csv(tmp_path / f"figures/{figure_id}.csv")) > 1
     assert all((tmp_path / f"figures/{figure_id}.{kind}").stat().st_size > 5000 for kind in ("png", "svg"))
-    picture = (tmp_path / f"figures/{figure_id}.svg").read_text()
+    picture, text = ((tmp_path / f"figures/{figure_id}.{kind}").read_text() for kind in ("svg", "txt"))
     verdicts = pd.read_csv(tmp_path / "findings.csv").query("figure_id == @figure_id").verdict
-    assert articles.citation(figure_id)[:15] in picture and all(
-        v.replace("_", " ").upper() in picture for v in verdicts
-    )
+    for words in (articles.citation(figure_id)[:15], "Measured on", *verdicts.str.replace("_", " ").str.upper()):
+        assert words in text and words not in picture
     assert figure_id in set(pd.read_csv(tmp_path / "findings.csv").figure_id)
     ratios = pd.read_csv(ROOT / "data/articles/effects.csv").query("figure_id == @figure_id and unit == 'ratio'")
     shows_speed = not (tmp_path / f"figures/{figure_id}-here.png").exists()  # or else a trace stands in for it
-    assert all((f"the article: {value:.3g}" in picture) == shows_speed for value in ratios.value)
+    assert all((f"The article's: {value:.3g}." in text) == shows_speed for value in ratios.value)
 
 
 def other_boot(folder, **changes):

@@ -36,7 +36,7 @@ def palette(levels: Iterable[Any], control: Any = None) -> dict[Any, str]:
 
 
 def apply() -> None:
-    layout = {"figure.figsize": (8, 4), "figure.dpi": 90, "savefig.dpi": 110, "figure.constrained_layout.use": True}
+    layout = {"figure.figsize": (8, 4), "figure.dpi": 90, "figure.constrained_layout.use": True}
     text = {"axes.titlesize": 11, "figure.titlesize": 13, "legend.fontsize": 9, "legend.title_fontsize": 9}
     sns.set_theme(style="whitegrid", palette=_CYCLE, font_scale=0.9, rc={**layout, **text, "grid.color": "0.92"})
     matplotlib.rcParams["svg.hashsalt"] = "innolab"  # or the ids in an SVG differ each time that it is saved

@@ -10,7 +10,7 @@ import pandas as pd
 from innolab import kernel
 from innolab.analysis import findings
 from innolab.analysis.findings import Finding
-from innolab.analysis.pictures import Picture, Size
+from innolab.analysis.pictures import Picture
 from innolab.report import page
 from innolab.results import folder as store
 from innolab.results.sources import Source
@@ -69,8 +69,7 @@ class Conclusions:
             return
         own = [(row, *self._entries[name, row.claim].stated) for row in self.rows if row.figure_id == name]
         verdicts = [findings.in_a_sentence(row, value) for row, _, value in own]
-        sizes = [Size(label, n, row.measured, row.ci_low, row.ci_high) for row, label, n in own if n is not None]
-        picture.publish(folder and folder / "figures", verdicts, sizes)
+        picture.publish(folder and folder / "figures", verdicts)
 
     def report(self, folder: Path, title: str) -> Path:
         """For a run in JupyterLab, whose kernel does not have the notebook's text."""

@@ -229,7 +229,8 @@ class Study:
     def figure(self, name: str, data: pd.DataFrame, note: str = "", caveat: str = "") -> None:
         """Caption the current figure, save it under `name` and show it. `data` holds the plotted numbers.
 
-        An article's figure also cites the article, and carries the verdicts on it, including those that follow.
+        `note` names a stand-in, in one short sentence on the picture. `caveat` is text beside it, as are the machine,
+        the article and the verdicts on the figure, including those that follow.
         """
         self._watch.check()
         basis = self._basis.of(data)
@@ -240,10 +241,11 @@ class Study:
         if named and "disk" in data:  # the figure's own rows say which of those disks it shows
             named = {disk.in_words() for disk in map(emulated_disk.parse, data["disk"].dropna().unique()) if disk}
         disks = f"The disk is emulated: {'; or '.join(sorted(named))}." if named else ""
-        remarks = [" ".join(filter(None, (hardware, disks, smoke, note, caveat)))]
+        stand_ins = " ".join(filter(None, (smoke, disks, note)))
+        remarks = [caveat, hardware]
         if stated := articles.figures().get(name):
             remarks.append(f"After {articles.citation(name)}, which states: {stated['article_states']}.")
-        self._conclusions.add(pictures.Picture(name, remarks, data if name == self._figure else None), basis)
+        self._conclusions.add(pictures.Picture(name, remarks, data if name == self._figure else None, stand_ins), basis)
         self._conclusions.publish(name, self._output)
 
     def answer(self, text: str, figure: str = "") -> None:
