@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import innolab as lab
 from helpers import client, started
 from innolab.servers import engines, snapshots
-from innolab.tools.database import editing
+from innolab.tools.database import restoring
 from innolab.workloads import sqltext
 
 ORIGINAL = r"""
@@ -164,7 +164,7 @@ def test_a_statement_past_the_limit_is_refused(monkeypatch):
     ],
 )
 def test_the_databases_name_is_taken_out_of_names_only(sql, expected):
-    assert editing.unqualified(sql, "shop") == expected
+    assert restoring.unqualified(sql, "shop") == expected
 
 
 PIECES = ["SELECT 1", ";", "\n", "'", "\\", '"', "`", "/*", "/*!5", "*/", "-- ", "-", "#", "delimiter $$\n", "$", " "]

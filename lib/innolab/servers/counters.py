@@ -10,6 +10,7 @@ from innolab.results.metrics import VARIABLES, from_monitor, from_status
 from innolab.servers import dialect
 from innolab.servers.connection import Connection
 from innolab.servers.instance import Instance
+from innolab.workloads.lexer import GAP
 
 _LIMITS = {"log_max_modified_age_async": "async_limit_bytes", "log_max_modified_age_sync": "sync_limit_bytes"}
 _STATUS = f"SHOW GLOBAL STATUS WHERE Variable_name IN {tuple(VARIABLES)}"
@@ -18,7 +19,7 @@ MOST_LISTED = 300  # connections; with more, SHOW PROCESSLIST weighs on the serv
 TABLE_LOCK = r"Waiting for (.*(metadata|table level|global read|commit|backup) lock|table flush)"
 USER_LOCK = "User lock"
 # "Updating status" is MariaDB's. Before MySQL 8, COMMIT stays in the state in which every statement begins.
-_COMMITTING = r"(?is)(waiting for handler )?commit|query end|Updating status|(starting|init)?: (/\*.*?\*/\s*)*COMMIT"
+_COMMITTING = rf"(?is)(waiting for handler )?commit|query end|Updating status|(starting|init)?: {GAP}COMMIT"
 
 
 class Thread(NamedTuple):

@@ -11,7 +11,7 @@ from pathlib import Path
 from pymysql.constants import ER
 
 from innolab.servers import engines, families
-from innolab.workloads.sqltext import STRING
+from innolab.workloads.lexer import STRING, WORD
 
 _CATALOGUE = "english/errmsg.sys"
 _GAP = re.compile(r"%(`?)[-\d.*$]*(?:ll?|z)?([sTMJcdufgix])")
@@ -92,7 +92,7 @@ def _gaps(words: tuple[str, ...], message: str) -> list[str] | None:
 def _shown(piece: str, before: str, after: str, sql: str) -> str:
     # Where a string with a backslash ends depends on the SQL mode.
     unquoted = re.sub(r"['\"].*" if re.search(r"\\['\"]", sql) else rf"{STRING}|['\"].*", " ", sql, flags=re.DOTALL)
-    names = set(re.findall(r"(?<![\w$])[^\W\d][\w$]*", unquoted))
+    names = set(re.findall(rf"(?<![\w$]){WORD}", unquoted))
     if re.search(_ECHOED, before) or (before == "Column '" and "ambiguous" in after):
         first = re.split(r"[^\w$.]", piece)[0] if before.endswith("near '") else piece
         return first + " …" * (first != piece) if names.issuperset(first.split(".")) else "…" * bool(piece)

@@ -18,7 +18,7 @@ from innolab.servers import dialect, room, sandbox, workspace
 from innolab.servers.connection import Connection, SqlError
 from innolab.servers.engines import Engine
 from innolab.servers.sandbox import Sandbox
-from innolab.workloads import sqltext
+from innolab.workloads import lexer, sqltext
 from innolab.workloads.datasets import Change, Dataset, fingerprint
 
 _INVENTORY, _CHANGES = "inventory.json", "changes.json"
@@ -131,7 +131,7 @@ def analyze(session: Connection) -> None:
 
 def tables(session: Connection) -> list[str]:
     rows = session.rows("SHOW FULL TABLES")
-    return [f"`{name.replace('`', '``')}`" for name, kind in rows if kind == "BASE TABLE"]
+    return [lexer.quoted(name) for name, kind in rows if kind == "BASE TABLE"]
 
 
 def _cached(target: Path, build: Callable[[Path], None]) -> Path:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from innolab.errors import LabError
-from innolab.workloads import expression, sqltext, values
+from innolab.workloads import expression, lexer, sqltext, values
 from innolab.workloads.datasets import fingerprint
 from innolab.workloads.expression import Expression
 from innolab.workloads.script import Assignment, Draw, Pause, Script, Statement, Step, Variable
@@ -118,7 +118,7 @@ def _assignment(command: str, integers: Mapping[str, Expression]) -> Assignment:
 
 def _parts(sql: str, scope: _Scope) -> Iterator[str | Variable]:
     literal, position = "", 0
-    for match in re.finditer(rf"{sqltext.OPAQUE}|:({_NAME})", sql, re.DOTALL):
+    for match in lexer.find(rf"{lexer.BLOCK}|:({_NAME})", sql):
         if not (name := match[1]):
             continue
         literal, position = literal + sql[position : match.start()], match.end()

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from innolab.errors import LabError
+from innolab.workloads.lexer import BLOCK, HINT, LINE_COMMENT, QUOTED_NAME, STRING, VERSIONED
 
-STRING = r"""'[^'\\]*+(?:\\.[^'\\]*+)*+'|"[^"\\]*+(?:\\.[^"\\]*+)*+\""""
-OPAQUE = rf"{STRING}|`[^`]*`|/\*.*?\*/"  # inside these, a colon or a semicolon means nothing
 LONGEST = 256 << 20  # of a statement, and the max_allowed_packet of a server that loads data
 
 
@@ -57,7 +56,7 @@ def _tokens(delimiter: str) -> re.Pattern[str]:
     plain = rf"[^'\"`/#\\\n{stop}-]++"
     return re.compile(
         rf"(?P<command>^[ \t]*\\[^\n]*|\\gset\b[^\n]*)|(?P<delimiter>^[ \t]*(?i:delimiter)[ \t]+\S[^\n]*)"
-        rf"|(?P<comment>(?:--(?=\s|\Z)|#)[^\n]*|/\*M?!999999\\-.*?\*/)|(?P<end>{end})|/\*(?:!|M!)|/\*\+.*?\*/"
-        rf"|(?P<remark>/\*.*?\*/)|(?:{plain}|{STRING}|`[^`]*`|(?!{end})-(?!-))++|(?P<unclosed>['\"`]|/\*)|.",
+        rf"|(?P<comment>{LINE_COMMENT}|/\*M?!999999\\-.*?\*/)|(?P<end>{end})|{VERSIONED}|{HINT}|(?P<remark>{BLOCK})"
+        rf"|(?:{plain}|{STRING}|{QUOTED_NAME}|(?!{end})-(?!-))++|(?P<unclosed>['\"`]|/\*)|.",
         re.DOTALL | re.MULTILINE,
     )

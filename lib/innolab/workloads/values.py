@@ -11,17 +11,13 @@ from typing import Any
 from pymysql.converters import escape_item
 
 from innolab import textfile
-from innolab.workloads import sqltext
+from innolab.workloads import lexer
 
 Rows = tuple[tuple[str, ...], ...]
 
 SUFFIX = ".values"  # a file whose cells are literals already
 MOST_ROWS = 1_000_000
-LITERAL = (
-    rf"(?:[xXbBnN](?='))?(?:{sqltext.STRING})++|0[xX][0-9a-fA-F]++|-?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?(?![\w$])"
-    r"|(?i:NULL|TRUE|FALSE)(?![\w$])"
-)
-_CELL = re.compile(rf"(?:{LITERAL})(?:\s*,\s*(?:{LITERAL}))*+|[\w$]+|`[^`]+`", re.DOTALL)
+_CELL = re.compile(rf"{lexer.LITERALS}|{lexer.NAME}")
 
 
 def literal(value: Any) -> str:

@@ -13,9 +13,9 @@ from dataclasses import dataclass, replace
 from pymysql.constants import SERVER_STATUS
 
 from innolab.servers.connection import Connection, SqlError
-from innolab.tools.database import editing, effect, gate
-from innolab.tools.database.restoring import NAME, unquoted
-from innolab.workloads.sqltext import STRING
+from innolab.tools.database import effect, gate
+from innolab.workloads import lexer
+from innolab.workloads.lexer import NAME, quoted, unquoted
 
 _TABLE = rf"(?:(?:{NAME})\.)?(?P<table>{NAME})"
 _ALTER = re.compile(
@@ -24,10 +24,9 @@ _ALTER = re.compile(
 _OF_INDEX = re.compile(
     rf"(?P<index>(?P<verb>CREATE|DROP)\s+(?:\w+\s+){{0,3}}?INDEX\b.*?)\bON\b\s*{_TABLE}", re.I | re.S
 )
-_CLAUSE = re.compile(
-    rf"{STRING}|`[^`]*`|\b(?<!CHANGE )(?<!COLUMN )(?P<name>ALGORITHM|LOCK)(?:\s*=\s*|\s+)"
-    r"(?P<value>DEFAULT|INSTANT|NOCOPY|INPLACE|COPY|NONE|SHARED|EXCLUSIVE)\b",
-    re.IGNORECASE | re.DOTALL,
+_CLAUSE = (
+    r"(?i)\b(?<!CHANGE )(?<!COLUMN )(?P<name>ALGORITHM|LOCK)(?:\s*=\s*|\s+)"
+    r"(?P<value>DEFAULT|INSTANT|NOCOPY|INPLACE|COPY|NONE|SHARED|EXCLUSIVE)\b"
 )
 _OF_ROWS = re.compile(r"[( ]*(INSERT|REPLACE|UPDATE|DELETE|LOAD|WITH|SELECT|DO)\b", re.IGNORECASE)
 _INSERT = re.compile(rf"INSERT (?:(?:IGNORE|INTO) ?)*{_TABLE}(?!.* ON DUPLICATE )", re.I)  # it locks other tables' rows
@@ -57,10 +56,6 @@ class Verdict:
     unknown: str = ""  # why the server could not say
 
 
-def quoted(name: str) -> str:
-    return f"`{name.replace('`', '``')}`"
-
-
 def storage_engines(session: Connection) -> dict[str, str]:
     """Of each table, by its name."""
     return dict(session.rows(_ENGINES))
@@ -68,8 +63,7 @@ def storage_engines(session: Connection) -> dict[str, str]:
 
 def touched(sql: str, tables: Mapping[str, str]) -> list[str]:
     """The tables that a statement names, or else all, since it may reach any through a view or a routine."""
-    code = re.sub(rf"(`[^`]*`)|{STRING}", r"\1", editing.uncommented(sql, bare=True), flags=re.DOTALL)
-    known = {name.lower() for name in map(unquoted, re.findall(NAME, code))}
+    known = {unquoted(token).lower() for token in lexer.tokens(lexer.uncommented(sql, bare=True))}
     return [table for table in tables if table.lower() in known] or list(tables)
 
 
@@ -85,7 +79,7 @@ def in_transaction(session: Connection) -> bool:
 
 def run(session: Connection, sql: str, tables: Mapping[str, str], locked: bool) -> Verdict:
     """`tables` is from storage_engines(). `locked` says that LOCK TABLES is in force, and has had its own verdict."""
-    code, bare = gate.statement(sql), editing.uncommented(sql)
+    code, bare = gate.statement(sql), lexer.uncommented(sql)
     named = {table: tables[table] for table in touched(sql, tables)}
     if head := _ALTER.match(bare) or _OF_INDEX.match(bare):
         return _definition(session, sql, head)
@@ -110,7 +104,7 @@ def _timed(session: Connection, sql: str) -> tuple[Verdict, int]:
 def _definition(session: Connection, sql: str, head: re.Match[str]) -> Verdict:
     """A server takes the cheapest algorithm and the weakest lock that it can, and refuses cheaper and weaker ones."""
     writes = f"blocks writes to {unquoted(head['table'])}"
-    asked = {found["name"].upper(): found["value"].upper() for found in _CLAUSE.finditer(head.string) if found["name"]}
+    asked = {found["name"].upper(): found["value"].upper() for found in lexer.find(_CLAUSE, head.string)}
     algorithm, lock = (asked.get(name, "").replace("DEFAULT", "") for name in ("ALGORITHM", "LOCK"))
     algorithm = algorithm or _configured(session)
     copies = algorithm == "COPY"
@@ -159,12 +153,12 @@ def _with_clauses(head: re.Match[str], algorithm: str, lock: str) -> str:
     clauses = {"ALGORITHM": f"ALGORITHM={algorithm}", "LOCK": f"LOCK={lock}"}
     both, rest = ", ".join(clauses.values()), head.string[head.end() :]
     if head.re is _ALTER:
-        rest = _CLAUSE.sub(lambda found: clauses[found["name"].upper()] if found["name"] else found[0], rest)
+        rest = lexer.replace(_CLAUSE, lambda found: clauses[found["name"].upper()], rest)
         comma = "" if re.match(r"\s*(/\*\S*\s*)?(PARTITION\s+BY|REMOVE\s+PARTITIONING)", rest, re.IGNORECASE) else ","
         return f"{head[0]} {both}{comma} {rest}"
     if head["verb"].upper() == "DROP":  # MariaDB's takes no such clauses, so it goes as the ALTER that it stands for
         return f"ALTER TABLE {head['table']} {both}, {head['index']}"
-    rest = _CLAUSE.sub(lambda found: "" if found["name"] else found[0], rest)
+    rest = lexer.replace(_CLAUSE, lambda _: "", rest)
     return f"{head[0]}{rest} {both.replace(',', '')}"
 
 

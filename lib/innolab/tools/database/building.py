@@ -19,6 +19,7 @@ from innolab.servers.sandbox import Sandbox
 from innolab.tools.database import blocking, gate
 from innolab.tools.database.difference import Difference, Unexamined
 from innolab.tools.database.replay.replay import Replay
+from innolab.workloads import lexer
 from innolab.workloads.datasets import Change, Dataset
 
 COLUMNS = ["statement", "seconds", "grew_mb", "algorithm", "longest_wait_s", "usual_wait_s"]
@@ -92,7 +93,7 @@ class _Maker:
         form = "DELETE FROM {} WHERE FALSE"
         if blocking.locks_rows(step.sql):
             form = "SELECT 1 FROM {} USE INDEX () LIMIT 1 FOR UPDATE"
-        self.writes = list(dict.fromkeys([*also, *(form.format(blocking.quoted(table)) for table in step.tables)]))
+        self.writes = list(dict.fromkeys([*also, *(form.format(lexer.quoted(table)) for table in step.tables)]))
 
     def run_until_unlocked(self) -> None:
         """The statements of a transaction, or under LOCK TABLES, run without a pause that would add to the wait."""

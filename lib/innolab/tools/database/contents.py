@@ -10,6 +10,7 @@ import pandas as pd
 from innolab import progress
 from innolab.servers.connection import Connection
 from innolab.tools.database.difference import GONE, LOST_COLUMN, WRITTEN_BY, Difference, Unexamined
+from innolab.workloads.lexer import quoted
 
 # By table and then by aspect: its count of rows, each column's values, and those values each with its row's key.
 Digests = dict[str, dict[tuple[str, str], int]]
@@ -42,11 +43,11 @@ def _tables(session: Connection, like: Digests | None) -> dict[str, _Table]:
     values: dict[str, dict[str, str]] = defaultdict(dict)
     keys: dict[str, list[str]] = defaultdict(list)
     for table, column, kind, is_text, is_key in session.rows(_COLUMNS):
-        values[table][column] = _value(_quoted(column), kind, is_text)
+        values[table][column] = _value(quoted(column), kind, is_text)
         keys[table] += [column] * is_key
     for table, aspects in (like or {}).items():
         keys[table] = [name for aspect, name in aspects if aspect == "key"]
-    return {table: _Table(_quoted(table), own, keys[table] or [*own]) for table, own in values.items()}
+    return {table: _Table(quoted(table), own, keys[table] or [*own]) for table, own in values.items()}
 
 
 def digests(session: Connection, like: Digests | None = None) -> Digests:
@@ -59,7 +60,7 @@ def digests(session: Connection, like: Digests | None = None) -> Digests:
             for column, value in table.values.items():
                 sums["column", column] = f"SUM({value})"
                 sums["keyed", column] = f"SUM(CRC32(CONCAT_WS(',', {table.key()}, {value})))"
-                sums["filled", column] = f"COUNT({_quoted(column)})"
+                sums["filled", column] = f"COUNT({quoted(column)})"
             (row,) = session.rows(f"SELECT {', '.join(sums.values())} FROM {table.name}")
             found[name] = {aspect: int(total or 0) for aspect, total in zip(sums, row, strict=True)}
             advance(sum(sizes[done] for done in found))
@@ -95,10 +96,6 @@ def _value(column: str, kind: str, is_text: bool) -> str:
     elif kind in ("decimal", "datetime", "timestamp", "time"):
         column = f"IF(LOCATE('.', {column}), TRIM(TRAILING '.' FROM TRIM(TRAILING '0' FROM {column})), {column})"
     return f"IFNULL(CRC32({column}), -1)"
-
-
-def _quoted(name: str) -> str:
-    return f"`{name.replace('`', '``')}`"
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from innolab.servers import snapshots
 from innolab.servers.connection import Connection
 from innolab.tools.database.difference import Unexamined
 from innolab.tools.database.replay.statements import Statement
-from innolab.tools.database.restoring import NAME, unquoted
+from innolab.workloads.lexer import NAME, unquoted
 
 Definitions = dict[tuple[str, str], str]  # by kind and name. They may hold values, so only their names are ever shown
 

@@ -15,7 +15,7 @@ from innolab import paths
 from innolab.errors import LabError
 from innolab.tools.database import restoring
 from innolab.tools.database.streams import Stream
-from innolab.workloads import sqltext
+from innolab.workloads import lexer, sqltext
 from innolab.workloads.datasets import Change, Dataset, fingerprint
 
 _VERSION = 4  # raise it whenever the same file would give other rows
@@ -36,7 +36,7 @@ _TYPED = re.compile(
     r"|(?!.*\.[a-z]\w*$)[^\n;'\"=]*[\n;'\"=]",  # or a mistyped statement would be quoted as a file's name
     re.IGNORECASE,
 )
-_USE = re.compile(rf"\n(?:USE|use) +({restoring.NAME}) *;")
+_USE = re.compile(rf"\n(?:USE|use) +({lexer.NAME}) *;")
 _HEADING = re.compile(r"^-- (?:Host: .*)?\s*Database ?: `?([^`\s]+)", re.MULTILINE)
 
 
@@ -156,7 +156,7 @@ def _survey(stream: Stream) -> _Survey:
         digest.update(block.encode(errors="surrogateescape"))
         size, binary, head = size + len(block), binary or "\0" in block, head or block[:4096]
         tail = (tail + block[-200:])[-200:]
-        databases |= dict.fromkeys(map(restoring.unquoted, _USE.findall("\n" + block)))
+        databases |= dict.fromkeys(map(lexer.unquoted, _USE.findall("\n" + block)))
         for bracket in _BRACKET.finditer("\n" + block):
             opened = bool(bracket[1])
     if opened or ("/*!40101 SET" in head and tail.endswith((")", ")\n"))):  # mysqldump --compact has no such lines

@@ -14,6 +14,7 @@ from innolab.servers.connection import Connection
 from innolab.tools.database.inserts import Cell, inserted_rows
 from innolab.workloads import values
 from innolab.workloads.expression import Expression, constant
+from innolab.workloads.lexer import quoted
 from innolab.workloads.parser import STRING_SEED
 from innolab.workloads.script import Assignment, Draw, Script, Statement, Step, Variable
 
@@ -123,7 +124,7 @@ def _rewritten(script: Script, plan: dict[str, _New], room: Counter, rows: Calla
     for name, new in plan.items():
         place, own = (new.table, new.column.name), f"{name}.new"  # no script can have this name
         if new.how == "count":
-            ((highest,),) = rows(f"SELECT MAX({_quoted(place[1])}) FROM {_quoted(place[0])}")
+            ((highest,),) = rows(f"SELECT MAX({quoted(place[1])}) FROM {quoted(place[0])}")
             taken[place] += 1
             spread = Expression("*", (Expression("variable", name="serial"), constant(room[place])))
             added.append(Assignment(own, Expression("+", (spread, constant(values.integer(highest) + taken[place])))))
@@ -135,7 +136,7 @@ def _rewritten(script: Script, plan: dict[str, _New], room: Counter, rows: Calla
             added.append(Assignment(own, STRING_SEED, template))
             parts[name] = ("CONCAT(LEFT(", drawn, ", ", *kept, "), ", Variable(own, template, False, range(0)), ")")
         elif new.how == "parent" and (parent := new.column.parent):
-            if found := rows(f"SELECT {_quoted(parent[1])} FROM {_quoted(parent[0])}"):
+            if found := rows(f"SELECT {quoted(parent[1])} FROM {quoted(parent[0])}"):
                 added.append(Draw(0, (own,), rows=found))
                 parts[name] = (Variable(own, None, False, range(0), literal=True),)
     ids = {
@@ -149,7 +150,3 @@ def _rewritten(script: Script, plan: dict[str, _New], room: Counter, rows: Calla
         return Statement(step.line, sum(pieces, ()), step.into or tuple(ids.get(step, ())[:1]))
 
     return replace(script, steps=(*added, *map(changed, script.steps)), fresh=False) if plan else script
-
-
-def _quoted(name: str) -> str:
-    return f"`{name.replace('`', '``')}`"

@@ -8,29 +8,20 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from innolab.servers import messages
-from innolab.tools.database import editing
-from innolab.workloads.sqltext import STRING
+from innolab.workloads import lexer
 
 CUT = "…"
 
-# A string counts only if it ends at the same quote in every SQL mode and character set, so with no \ before that.
-_STRING = "|".join(rf"{quote}(?:[^{quote}\\]++|\\[^{quote}]|{quote}{quote})*+{quote}" for quote in "'\"")
-_NUMBER = r"(?:\d|(?<![\w`])\.\d)[\w.]*+(?:(?<=[eE])[+-]\d+)?"
 _TOKEN = re.compile(
-    rf"(?P<value>(?:[xXbBnN]|_\w+\s*)?(?:{_STRING})|(?:(?<![\w`)])-)?{_NUMBER})"
+    rf"(?P<value>(?:[xXbBnN]|_\w+\s*)?(?:{lexer.SURE_STRING})|(?:(?<![\w`)])-)?{lexer.LIKE_A_NUMBER})"
     r"|(?P<code>(?i:DECIMAL|NUMERIC|VARCHAR|VARBINARY|DATETIME)\(\d+(?:, ?\d+)?\)"  # a type's size is no value
-    r"|\s+|[^\W\d][\w$]*+|`[^`'\"]*`|/(?!\*)|[-+*%=<>!&|^~(),.;:@?{}])"
+    rf"|\s+|{lexer.WORD}|`[^`'\"]*`|/(?!\*)|[-+*%=<>!&|^~(),.;:@?{{}}])"  # a name with a quote may hold a value
     r"|(?P<unknown>.)",
     re.DOTALL,
 )
-_CONSTANT = re.compile(r"(`[^`]*`|\b(?:IS|NOT|DEFAULT) \w+)|(?<![\w$.@])(?:NULL|TRUE|FALSE)(?![\w$])", re.IGNORECASE)
+_CONSTANT = re.compile(rf"({lexer.QUOTED_NAME}|\b(?:IS|NOT|DEFAULT) \w+)|(?<![\w$.@]){lexer.CONSTANT}", re.IGNORECASE)
 _LIST = re.compile(r"(\bIN ?\( ?\?)(?: ?, ?\?)++", re.IGNORECASE)
 _MORE_ROWS = re.compile(r"(\bVALUES? ?(\((?:[^()]|\([^()]*\))*+\)))(?: ?, ?\2)++", re.IGNORECASE)
-_OTHER = r"`[^`]*`|/\*(?!M?!).*?\*/|(?:--\s|#)[^\n]*|[^'\"`\\/#-]++|[/-]"
-_QUOTE_IN_A_COMMENT = re.compile(r"/\*(?:M?!|\+)(?:[^*'\"]|\*(?!/))*+['\"]")  # of the kinds that the server reads
-_IN_EVERY_MODE = re.compile(rf"(?:{_STRING}|{_OTHER})*+", re.DOTALL)
-_WITH_ESCAPES = re.compile(rf"(?:(?:{STRING})(?!\w)|{_OTHER})*+", re.DOTALL)
-_WITHOUT_ESCAPES = re.compile(rf"(?:'[^']*'|\"[^\"]*\"|{_OTHER})*+", re.DOTALL)
 _ACCESS = {"ALL": "scan", "index": "scan of an index"}  # engines and versions name the kinds of lookup differently
 
 Plan = tuple[tuple[tuple[str, ...], ...], str]  # what must stay the same, and the plan in words
@@ -44,17 +35,8 @@ def statement(sql: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def strings_in_doubt(sql: str) -> bool:
-    """Whether a reader that takes each backslash for an escape, or each */ for an end, may take a value for code."""
-    if "/*" in sql and _QUOTE_IN_A_COMMENT.search(sql):
-        return True
-    if "\\" not in sql or _IN_EVERY_MODE.fullmatch(sql):
-        return False
-    return bool(_WITHOUT_ESCAPES.fullmatch(sql) or not _WITH_ESCAPES.fullmatch(sql))
-
-
 def _safe_tokens(sql: str) -> Iterator[str]:
-    for token in _TOKEN.finditer(editing.uncommented(sql, bare=True)):
+    for token in _TOKEN.finditer(lexer.uncommented(sql, bare=True)):
         if token.lastgroup == "unknown":
             yield CUT
             return

@@ -6,15 +6,15 @@ from typing import Any
 
 from innolab.errors import LabError
 from innolab.servers.connection import Connection, SqlError
-from innolab.tools.database import editing, gate, generated
+from innolab.tools.database import gate, generated
 from innolab.tools.options import spelling
-from innolab.workloads import sqltext
+from innolab.workloads import lexer
 from innolab.workloads.datasets import Change
+from innolab.workloads.lexer import NAME, unquoted
 
-NAME = r"`(?:[^`]|``)+`|[\w$]+"
 SYSTEM = ("mysql", "sys", "information_schema", "performance_schema")
 
-_ROWS = re.compile(r"(INSERT|REPLACE)\s+(IGNORE\s+)?+(INTO\s+)?+(`[^`]+`|[\w$]+)(?=[\s(])(?!\s*\.)[^'\"]*?VALUES", re.I)
+_ROWS = re.compile(rf"(INSERT|REPLACE)\s+(IGNORE\s+)?+(INTO\s+)?+({NAME})(?=[\s(])(?!\s*\.)[^'\"]*?VALUES", re.I)
 _OF_DATABASE = re.compile(
     rf"(USE|(?:CREATE|ALTER)\s+(?:DATABASE|SCHEMA)(?:\s+IF\s+NOT\s+EXISTS)?|DROP\s+(?:DATABASE|SCHEMA)\s+IF\s+EXISTS)"
     rf"\s+(?!(?:DEFAULT|CHARACTER|CHARSET|COLLATE)\b)({NAME})",
@@ -24,7 +24,7 @@ _DEFINITION = re.compile(
     rf"CREATE\b[^(]*?\b(TABLE|VIEW|FUNCTION|PROCEDURE|TRIGGER) (?:IF NOT EXISTS )?({NAME})", re.IGNORECASE
 )
 _CHARSET = re.compile(r"\b(?:CHARACTER\s+SET|CHARSET|COLLATE)\s*=?\s*\w+", re.IGNORECASE)
-_ACCOUNT = rf"(?:{sqltext.STRING}|`[^`]*`|[\w.%$-]+)"
+_ACCOUNT = rf"(?:{lexer.STRING}|{lexer.QUOTED_NAME}|[\w.%$-]+)"
 _REPLICATION = "it concerns the original server's replication"
 # what it is, how the statement begins, and why it is left out
 _LEFT_OUT = [
@@ -41,7 +41,7 @@ _LEFT_OUT = [
 # what it is, the clause, and why it is taken out of a CREATE or an ALTER
 _CLAUSES = [
     ("a DEFINER", rf"\bDEFINER\s*=\s*(?!CURRENT_){_ACCOUNT}(?:@{_ACCOUNT})?", "the lab has no such account"),
-    ("a DATA DIRECTORY", rf"\b(?:DATA|INDEX)\s+DIRECTORY\s*=?\s*(?:{sqltext.STRING})", "it lies outside the sandbox"),
+    ("a DATA DIRECTORY", rf"\b(?:DATA|INDEX)\s+DIRECTORY\s*=?\s*(?:{lexer.STRING})", "it lies outside the sandbox"),
 ]
 _UNKNOWN_COLLATION, _BAD_VALUE, _GENERATED = 1273, 1231, 3105
 # Settings that decide what a dump's statements mean, and settings that decide how its tables and indexes are built.
@@ -65,8 +65,19 @@ def loading_settings(settings: Mapping[str, Any], unchanged: Mapping[str, Any] |
     return dict(sorted((meaning | building | _EXACT_STATISTICS).items()))
 
 
-def unquoted(name: str) -> str:
-    return name[1:-1].replace("``", "`") if name.startswith("`") else name
+def unqualified(sql: str, database: str) -> str:
+    """The statement without the database's name before the names of its tables and routines."""
+    if not database or database not in sql:
+        return sql
+    name = rf"(?:{re.escape(lexer.quoted(database))}|(?<![\w$.@]){re.escape(database)}(?![\w$]))"
+    # If a table or an alias has that name too, it is the database only where a table must follow.
+    ambiguous = any(lexer.find(rf"{name}(?!\s*\.)", sql))
+    before_table = r"\b(?i:FROM|JOIN|INTO|UPDATE|TABLE|VIEW|CALL)[\s(]+"
+
+    def without(found: re.Match[str]) -> str:
+        return (found["lead"] or "") if found["lead"] or found["long"] or not ambiguous else found[0]
+
+    return lexer.replace(rf"(?P<lead>{before_table})?(?<!\.){name}\.(?=(?P<long>(?:{NAME})\.)?)", without, sql)
 
 
 def choose(named: Sequence[str], wanted: str, files: str) -> str:
@@ -93,7 +104,7 @@ class Adapter:
         if _ROWS.match(sql, 0, 20_000):  # nearly all of a dump, so it is not searched
             yield from [(where, sql)] * (not elsewhere)
             return
-        code = editing.uncommented(sql, bare=True)[:2000]
+        code = lexer.uncommented(sql, bare=True)[:2000]
         if re.match(r"(source|\\\.)\s", code, re.IGNORECASE):
             raise LabError(
                 f"{where}: `source` is a command of the mysql client, which the lab does not follow. Take the line "
@@ -120,10 +131,9 @@ class Adapter:
     def _edited(self, where: str, written: str, defines: bool) -> Iterator[tuple[str, str] | Change]:
         sql = written
         for what, clause, why in _CLAUSES if defines else ():
-            pattern = rf"({clause})|{sqltext.STRING}"
-            if sql != (sql := re.sub(pattern, lambda found: "" if found[1] else found[0], sql, flags=re.I | re.S)):
+            if sql != (sql := lexer.replace(f"(?i:{clause})", lambda _: "", sql)):
                 yield Change(where, what, "removed", why, written)
-        if (name := self._own or self._heading) and sql != (sql := editing.unqualified(sql, name)):
+        if (name := self._own or self._heading) and sql != (sql := unqualified(sql, name)):
             yield Change(
                 where, f"`{name}.` before a name", "removed", "its objects go into the lab's database", written
             )
@@ -153,7 +163,7 @@ def repair(where: str, sql: str, error: SqlError, session: Connection) -> tuple[
 
 def repair_or_skip(where: str, sql: str, error: SqlError, session: Connection) -> tuple[Change, str]:
     """For another engine than the dump was made on, where a refusal is a finding."""
-    text = gate.statement(editing.uncommented(sql, bare=True))
+    text = gate.statement(sql)
     defined = _DEFINITION.match(text)
     what = f"CREATE {defined[1].upper()} {unquoted(defined[2])}" if defined else text.split("(")[0][:60].strip()
     skipped = Change(where, what, "refused", gate.error(error.code, error.message, sql)), ""

@@ -10,8 +10,7 @@ from functools import partial
 from random import Random
 
 from innolab.errors import LabError
-from innolab.tools.database import editing
-from innolab.workloads import sqltext
+from innolab.workloads import lexer
 from innolab.workloads.datasets import Change, Dataset, Part
 from innolab.workloads.script import Script
 
@@ -80,6 +79,6 @@ def _code(sql: str) -> str:
 
     def bare(match: re.Match[str]) -> str:
         quoted_name = match[0][0] == '"' and match.string.startswith(".", match.end())  # under ANSI_QUOTES
-        return match[0] if match[0][0] == "`" or quoted_name else "''"
+        return match[0] if quoted_name else "''"
 
-    return re.sub(rf"{sqltext.STRING}|`[^`]*`", bare, editing.uncommented(sql, bare=True), flags=re.DOTALL)
+    return lexer.replace(lexer.STRING, bare, lexer.uncommented(sql, bare=True))

@@ -17,6 +17,7 @@ from innolab.servers.engines import Engine
 from innolab.servers.instance import Instance, WontStart
 from innolab.tools.live import confine, ledger, url
 from innolab.tools.options.baseline import REPORT_COLUMNS, Baseline
+from innolab.workloads import lexer
 from innolab.workloads.datasets import Dataset
 from innolab.workloads.script import Script
 
@@ -168,5 +169,5 @@ def _empty(session: Connection) -> None:
     session.rows("SET SESSION foreign_key_checks = 0")
     for kind, name in objects + session.rows(routines):
         if name != ledger.TABLE:
-            session.rows(f"DROP {kind} `{name.replace('`', '``')}`")
+            session.rows(f"DROP {kind} {lexer.quoted(name)}")
     session.rows("SET SESSION foreign_key_checks = 1")

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from innolab.errors import LabError
 from innolab.tools.database.querylog import packets, reversal
-from innolab.tools.database.restoring import NAME, unquoted
 from innolab.tools.database.streams import Stream
+from innolab.workloads.lexer import BLOCK, NAME, unquoted
 
 # The connection (0 if the log has none), its database, the statement, its seconds (-1 if the log has none), how many
 # statements it stands for in a sampled log, why it cannot be used, and the lines before it, which logged() reads.
@@ -47,7 +47,7 @@ _GENERAL = re.compile(
     r"(?:\t| +|(?=\n))"
 )
 _USE = re.compile(rf"use\s+({NAME})\s*;?\Z", re.IGNORECASE)
-_OPENS_CURSOR = re.compile(r"(?:[\s(]|/\*.*?\*/)*+(SELECT|WITH)\b", re.IGNORECASE | re.DOTALL)
+_OPENS_CURSOR = re.compile(rf"(?:[\s(]|{BLOCK})*+(SELECT|WITH)\b", re.IGNORECASE)
 _LOGS_IN = re.compile(r" on (\S*)")
 _REOPENS = re.compile(  # of mysqldump --flush-logs, MariaDB's slow log has only the lock
     rf"FLUSH\b.*\b(LOGS|READ LOCK)|SET\b.*(slow_query|general_log|log_output|log_slow)|{COMMAND}Refresh", re.IGNORECASE

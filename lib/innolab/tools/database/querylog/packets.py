@@ -2,12 +2,11 @@
 
 import re
 
-from innolab.tools.database.editing import uncommented
-from innolab.workloads.sqltext import STRING
+from innolab.workloads.lexer import BLOCK, LINE_COMMENT, QUOTED_NAME, RAW_STRING, STRING, uncommented
 
-_SKIPPED = r"`[^`]*`|/\*.*?\*/|(?:--\s|#)[^\n]*"
+_SKIPPED = f"{QUOTED_NAME}|{BLOCK}|{LINE_COMMENT}"
 # With backslash escapes, and under NO_BACKSLASH_ESCAPES. The group is a semicolon, or a sign of the wrong reading.
-_READINGS = [re.compile(rf"{string}|{_SKIPPED}|([;'\"`\\])", re.DOTALL) for string in (STRING, "'[^']*'|\"[^\"]*\"")]
+_READINGS = [re.compile(rf"{string}|{_SKIPPED}|([;'\"`\\])") for string in (STRING, RAW_STRING)]
 _HAS_BODY = re.compile(
     r"(CREATE|ALTER)\s+(OR\s+REPLACE\s+)?(DEFINER\s*=\s*\S+\s+)?(AGGREGATE\s+)?(PROCEDURE|FUNCTION|TRIGGER|EVENT|PACKAGE)\b"
     r"|(BEGIN\s+(?!WORK\b)\w+|DECLARE|IF|CASE|LOOP|WHILE|REPEAT|FOR)\b|\w+\s*:",

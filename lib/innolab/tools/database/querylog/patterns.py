@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 
 from innolab.errors import LabError
 from innolab.tools.database import gate
-from innolab.tools.database.editing import uncommented
 from innolab.tools.database.querylog.events import COMMAND
 from innolab.tools.database.querylog.sessions import CLOCK
-from innolab.tools.database.restoring import NAME, SYSTEM, unquoted
-from innolab.workloads.sqltext import STRING
-from innolab.workloads.values import LITERAL
+from innolab.tools.database.restoring import SYSTEM
+from innolab.workloads import lexer
+from innolab.workloads.lexer import BLOCK, LITERAL, NAME, QUOTED_NAME, STRING, unquoted
 
 MOST_PATTERNS = 50_000
 _MOST_TEXT = 32 << 20  # of the patterns together, and again of the cache
@@ -20,20 +19,19 @@ _LONGEST_BATCH, _MOST_COMMAS = 1_000_000, 25_000  # of an INSERT of rows, which 
 _EXACT_SIZES = 4  # of one INSERT; any further number of rows is rounded down, by a third at most
 
 _TEXT = (
-    r"(?!(?i:NULL|TRUE|FALSE)(?![\w$])|[xXbBnN]')[^\W\d][\w$]*+[ ,=()]*+|[^\w'\"`./-]++|`[^`]*`|/\*.*?\*/"
+    rf"(?!{lexer.CONSTANT}|[xXbBnN]'){lexer.WORD}[ ,=()]*+|[^\w'\"`./-]++|{QUOTED_NAME}|{BLOCK}"
     rf"|(?<=[\w`])\.\w*+|(?!{LITERAL})[\w./-]\w*+"
 )
 _AFTER_IN = r"(?:(?<=\b(?i:IN)\()|(?<=\b(?i:IN) \()|(?<=\b(?i:IN) \( ))"
-_PIECE = re.compile(  # the list after IN is one value, whatever its length
-    rf"((?:{_TEXT})*+)({_AFTER_IN}(?:{LITERAL})(?:\s*,\s*(?:{LITERAL}))*+(?=\s*\))|{LITERAL}|.+|\Z)", re.DOTALL
-)
-_WHOLE = re.compile(rf"(?:{STRING})++", re.DOTALL)
+# The list after IN is one value, whatever its length.
+_PIECE = re.compile(rf"((?:{_TEXT})*+)({_AFTER_IN}{lexer.LITERALS}(?=\s*\))|{LITERAL}|.+|\Z)", re.DOTALL)
+_WHOLE = re.compile(rf"(?:{STRING})++")
 # A name with a digit, such as a shard's, may differ from one statement to the next as a value does.
-_NUMBERED = re.compile(r"/\*.*?\*/|(`[^`\d]*\d[^`]*`|(?<![\w$@])[^\W\d]+\d[\w$]*+)(?![.(])|`[^`]*`", re.DOTALL)
+_NUMBERED = re.compile(rf"{BLOCK}|(`[^`\d]*\d[^`]*`|(?<![\w$@])[^\W\d]+\d[\w$]*+)(?![.(])|{QUOTED_NAME}")
 _BATCH = re.compile(r"(INSERT|REPLACE)\b[^'\"]*\bVALUES?\s*\(", re.IGNORECASE)
 _NEXT_ROW = re.compile(r"\)\s*,\s*\(")
 _QUALIFIER = re.compile(rf"\b(?:FROM|INTO|UPDATE|CALL)\s+({NAME})\.", re.IGNORECASE)
-_VARIABLE = re.compile(r"`[^`]*`|(?<![@\w])@([\w$.]+)(\s*:?=)?")
+_VARIABLE = re.compile(rf"{QUOTED_NAME}|(?<![@\w])@([\w$.]+)(\s*:?=)?")
 _LOOKS_BACK = re.compile(r"\b(LAST_INSERT_ID|FOUND_ROWS|ROW_COUNT)\s*\(\s*\)", re.IGNORECASE)
 
 # how a statement begins, its kind, and why that kind is left out
@@ -90,13 +88,13 @@ class Patterns:
 
         `tally` is that of the logged statement, where this is a rewriting of it.
         """
-        why, sure_part = "", gate.statement(sql[:4000]) if gate.strings_in_doubt(sql) else ""
+        why, sure_part = "", gate.statement(sql[:4000]) if lexer.strings_in_doubt(sql) else ""
         if len(sql) > _LONGEST_KEPT and (
             len(sql) > _LONGEST_BATCH or sql.count(",") > _MOST_COMMAS or not _BATCH.match(sql)
         ):
             sql, why = sql[:4000], f"it is longer than {_LONGEST_KEPT // 1000} KB"
         if "/*" in sql or "--" in sql or "#" in sql:
-            sql = uncommented(sql)
+            sql = lexer.uncommented(sql)
         pieces = _PIECE.findall(sql)
         if len(pieces) > 1 and not pieces[-2][1]:
             pieces.pop()
@@ -137,7 +135,7 @@ class Patterns:
                 position = found.end()
             pieces.append(text[position:])
             places.append(number)
-        tidy = tuple(re.sub(r"(`[^`]*`)|\s+", lambda found: found[1] or " ", piece) for piece in pieces)
+        tidy = tuple(re.sub(rf"({QUOTED_NAME})|\s+", lambda found: found[1] or " ", piece) for piece in pieces)
         key = (*map(str.lower, tidy), *places, *(re.sub(r"\d+", "", name) for name in names))
         size = sum(map(len, texts)) + 60 * len(pieces)
         if key not in self._known:
@@ -158,7 +156,7 @@ class Patterns:
             )
         bare = "?".join(texts)
         kind, why = next((kind, why) for start, kind, why in _KINDS if re.match(start, bare, re.I | re.S))
-        if not why and "?" in re.sub(r"`[^`]*`", "", "".join(texts)):
+        if not why and "?" in re.sub(QUOTED_NAME, "", "".join(texts)):
             kind, why = "other", "it prepares a statement, whose executions are logged apart"
         if isinstance(tally, str):
             tally = self.tallies.setdefault(fingerprint(tally or bare), Tally())
@@ -188,7 +186,7 @@ def fingerprint(bare: str) -> str:
         return bare
     if bare.startswith("SELECT /*!40001 SQL_NO_CACHE */"):
         return "mysqldump"
-    text = " ".join(re.sub(rf"/\*\+.*?\*/|({STRING})", lambda found: "?" * bool(found[1]), bare, flags=re.S).split())
+    text = " ".join(re.sub(rf"{lexer.HINT}|({STRING})", lambda found: "?" * bool(found[1]), bare).split())
     if found := re.match(r"call [^\s(]+(?=\()|use(?= \S+$)", text, re.IGNORECASE):
         return found[0].lower() + " ?" * (len(found[0]) == 3)
     if several_rows := re.match(r"((?:insert|replace)\b.*?\bvalues ?\(.*?\)) ?, ?\(", text, re.IGNORECASE):

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from innolab.tools.database import editing
+from innolab.tools.database import restoring
 from innolab.tools.database.inserts import inserted_rows
 from innolab.tools.database.querylog.patterns import Pattern
-from innolab.workloads import sqltext, values
+from innolab.workloads import lexer, values
 from innolab.workloads.datasets import fingerprint
 
 FIGURES = "in_the_log"  # the column of a file of values that has each statement's rows sent, examined and changed
@@ -19,9 +19,7 @@ _COMPARED = re.compile(
     r"([A-Za-z_]\w*)`?\)?\s*(?:[=<>!+-]+|\b(?:NOT )?(?:LIKE|BETWEEN|IN ?\())\s*$|\b(LIMIT|OFFSET) $", re.I
 )
 _TABLE = re.compile(r"\b(?:FROM|INTO|UPDATE|CALL)\s+(?:`?\w+`?\.)?`?(\w+)", re.IGNORECASE)
-_CLAUSE = re.compile(
-    rf"{sqltext.OPAQUE}|( (?=(?:FROM|WHERE|(?:LEFT |INNER )JOIN|GROUP BY|ORDER BY|VALUES|UNION)\b))", re.I
-)
+_CLAUSE = r"(?i) (?=(?:FROM|WHERE|(?:LEFT |INNER )JOIN|GROUP BY|ORDER BY|VALUES|UNION)\b)"
 
 
 @dataclass(frozen=True)
@@ -93,7 +91,7 @@ def write(
             gaps.append(f":{(name := variables.name(column, hint, free))}")
             apart |= {name: None} if free else {}
         sql = _joined(pattern, gaps)
-        statements.append(_wrapped(editing.unqualified(sql, database) if database else sql))
+        statements.append(_wrapped(restoring.unqualified(sql, database)))
         examples.append(_joined(pattern, [own[p][0] if p >= pattern.literals else "0" for p in pattern.places]))
     kinds = [pattern.kind for pattern in patterns]
     first = next(at for at, pattern in enumerate(patterns) if pattern.kind != "inner" or not pattern.sets)
@@ -148,7 +146,7 @@ def _joined(pattern: Pattern, gaps: Sequence[str]) -> str:
 
 
 def _wrapped(sql: str) -> str:
-    return sql if len(sql) <= 110 else _CLAUSE.sub(lambda found: "\n  " if found[1] else found[0], sql)
+    return sql if len(sql) <= 110 else lexer.replace(_CLAUSE, lambda _: "\n  ", sql)
 
 
 def _name(patterns: Sequence[Pattern], statements: Sequence[str]) -> str:

@@ -4,10 +4,9 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from innolab.tools.database.editing import uncommented
 from innolab.tools.database.querylog.events import Event
-from innolab.tools.database.restoring import NAME, unquoted
-from innolab.workloads.sqltext import OPAQUE
+from innolab.workloads import lexer
+from innolab.workloads.lexer import NAME, unquoted
 
 _NO_BEARING = re.compile(
     r"SET\s+(@@)?(GLOBAL|PERSIST|PASSWORD|ROLE|STATEMENT)|SET\s+[@\w. ]*?(timeout|_time|timestamp|insert_id|autocommit"
@@ -31,9 +30,7 @@ CLOCK = (
     r"(?<![\w$.@])(?:(?:NOW|SYSDATE|CURDATE|CURTIME)\(\d?\)|UNIX_TIMESTAMP\(\)"
     r"|(?:(?:CURRENT_|UTC_)(?:TIMESTAMP|DATE|TIME)|LOCALTIME(?:STAMP)?)\b(?:\(\d?\))?)"
 )
-_CLOCK_OR_CLAUSE = re.compile(
-    rf"{OPAQUE}|\b(WHERE|HAVING|ON(?!\s+DUPLICATE))\b|\b(SET|UPDATE)\b|({CLOCK})", re.I | re.S
-)
+_CLOCK_OR_CLAUSE = rf"(?i)\b(WHERE|HAVING|ON(?!\s+DUPLICATE))\b|\b(SET|UPDATE)\b|({CLOCK})"
 _ROUTINE = re.compile(r"Stored_routine: (\S+)")
 _MOST_WAITING = 10_000
 
@@ -48,7 +45,7 @@ class Session:
     next_is_special: bool = False
 
     def follow(self, sql: str) -> None:
-        sql = uncommented(sql, bare=True)
+        sql = lexer.uncommented(sql, bare=True)
         if found := _TEMPORARY.match(sql):
             self.temporary.add(unquoted(found[1]).lower())
         elif re.match(r"SET\s+TRANSACTION\s+ISOLATION", sql, re.IGNORECASE):
@@ -82,7 +79,7 @@ def at_logged_time(sql: str, timestamp: int) -> str:
         in_condition = bool(found[1]) or (in_condition and not found[2])
         return _CLOCKS[found[3].split("(")[0].upper()].format(timestamp) if found[3] and in_condition else found[0]
 
-    return _CLOCK_OR_CLAUSE.sub(replaced, sql)
+    return lexer.replace(_CLOCK_OR_CLAUSE, replaced, sql)
 
 
 def counted_once(events: Iterable[Event]) -> Iterator[Event]:

@@ -12,8 +12,7 @@ from innolab.tools.database.querylog import sessions
 from innolab.tools.database.querylog.coverage import THRESHOLD_S
 from innolab.tools.database.querylog.events import RESTART, Event, logged
 from innolab.tools.database.querylog.patterns import Pattern, Patterns
-from innolab.workloads.sqltext import STRING
-from innolab.workloads.values import LITERAL
+from innolab.workloads.lexer import LITERAL, STRING
 
 MOST_ROWS = 50_000  # of values for one script
 _ALWAYS_LOGGED_S = 1  # Percona Server samples only what is faster
@@ -285,7 +284,7 @@ def _on_one_line(cell: str) -> str:
     """The same value in printable text: with escapes or, if it is binary, in hexadecimal."""
 
     def rewritten(found: re.Match[str]) -> str:
-        if not (strings := re.findall(STRING, found[0], re.DOTALL)) or not _AWKWARD.search(found[0]):
+        if not (strings := re.findall(STRING, found[0])) or not _AWKWARD.search(found[0]):
             return " " if found[0].isspace() else found[0]
         text = strings[0][0].join(string[1:-1] for string in strings)
         text = re.sub(r"\\(.)", lambda escape: _ESCAPES.get(escape[1], escape[1]), text, flags=re.DOTALL)
@@ -294,4 +293,4 @@ def _on_one_line(cell: str) -> str:
         spelled = str.maketrans({"\\": "\\\\", "'": "''", "\t": "\\t", "\n": "\\n", "\r": "\\r", "\0": "\\0"})
         return f"'{text.translate(spelled)}'"
 
-    return re.sub(rf"{LITERAL}|\s+", rewritten, cell, flags=re.DOTALL)
+    return re.sub(rf"{LITERAL}|\s+", rewritten, cell)

@@ -6,6 +6,7 @@ from innolab.tools.database.querylog.coverage import Unexamined, counted
 from innolab.tools.database.querylog.events import COMMAND, Event, logged
 from innolab.tools.database.replay import meeting
 from innolab.tools.database.replay.statements import Statement, Statements
+from innolab.workloads import lexer
 
 _UNDER_WAY = 1000  # a commit that began before the snapshot is logged within so many events of it
 
@@ -32,7 +33,7 @@ class Beginning:
         yield from events
 
     def _commits(self, event: Event) -> bool:
-        connection, sql = event[0], meeting.LEADING_COMMENTS.sub("", event[2], count=1)
+        connection, sql = event[0], lexer.from_first_word(event[2])
         if meeting.BEGINS.match(sql):
             self._open.add(connection)
         elif meeting.ENDS.match(sql):

@@ -3,10 +3,14 @@
 import re
 from dataclasses import dataclass
 
-import sqlglot
-from sqlglot import TokenType
+from innolab.workloads import lexer
 
-_ENDS = (TokenType.FOR, TokenType.LOCK, TokenType.INTO, TokenType.SEMICOLON)
+# A versioned comment is passed over whole, since a cut inside it would leave it open.
+_MARK = (
+    rf"(?i){lexer.BLOCK}|(?<![\w$.@])(ORDER(?={lexer.GAP}BY\b)|LIMIT|FOR|LOCK|INTO)(?![\w$])|[();]"
+    rf"|(?P<unclosed>(?!{lexer.STRING})['\"])"
+)
+_ENDS = ("FOR", "LOCK", "INTO", ";")
 
 
 @dataclass(frozen=True)
@@ -30,17 +34,15 @@ class Clauses:
 
 
 def of(sql: str) -> Clauses:
-    try:
-        tokens = sqlglot.tokenize(sql, "mysql")
-    except sqlglot.errors.SqlglotError:
-        return Clauses(sql)
-    depth, starts = 0, dict[TokenType, int]()
-    for token in tokens:
-        depth += (token.token_type == TokenType.L_PAREN) - (token.token_type == TokenType.R_PAREN)
+    depth, starts = 0, dict[str, int]()
+    for mark in lexer.find(_MARK, sql):
+        if mark["unclosed"]:
+            return Clauses(sql)
+        depth += (mark[0] == "(") - (mark[0] == ")")
         if not depth:
-            starts[token.token_type] = token.start
-    last = max(starts.get(TokenType.ORDER_BY, -1), starts.get(TokenType.LIMIT, -1))
+            starts[mark[0].upper()] = mark.start()
+    last = max(starts.get("ORDER", -1), starts.get("LIMIT", -1))
     end = min([starts[word] for word in _ENDS if starts.get(word, -1) > last >= 0], default=len(sql))
-    limit = starts.get(TokenType.LIMIT, end)
-    order = starts.get(TokenType.ORDER_BY, limit)
+    limit = starts.get("LIMIT", end)
+    order = starts.get("ORDER", limit)
     return Clauses(sql[:order], sql[order:limit].strip(), sql[limit:end].strip())

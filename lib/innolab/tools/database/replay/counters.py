@@ -14,10 +14,10 @@ from innolab.servers.connection import Connection, SqlError
 from innolab.tools.database.querylog.events import Logged
 from innolab.tools.database.replay.meeting import Dump
 from innolab.tools.database.replay.statements import Statement
-from innolab.workloads.sqltext import STRING
+from innolab.workloads import lexer
 
 _UNDER_WAY = 20  # an INSERT that is logged within so many events after a definition was read may have had its id
-_NEXT_ROW = re.compile(rf"{STRING}|(\)\s*,\s*\()", re.DOTALL)
+_NEXT_ROW = r"\)\s*,\s*\("
 
 
 class Counters:
@@ -31,7 +31,7 @@ class Counters:
     def note(self, place: int, step: int, statement: Statement, sql: str, said: Logged) -> None:
         if place > self._read_at.get(table := statement.inserts_into, -_UNDER_WAY - 1) + _UNDER_WAY:
             return
-        rows = int(said.rows_changed) if said.rows_changed > 0 else 1 + sum(map(bool, _NEXT_ROW.findall(sql)))
+        rows = int(said.rows_changed) if said.rows_changed > 0 else 1 + len([*lexer.find(_NEXT_ROW, sql)])
         (self._taken if place < self._read_at[table] else self._perhaps)[table] += rows
         if place < self._snapshot:
             self._open[table].append((step, rows))
@@ -39,7 +39,7 @@ class Counters:
     def work_out(self, session: Connection, steps: np.ndarray) -> None:
         """On the dump as it was loaded. An INSERT that was not yet committed may get an id from between its rows'."""
         for table in self._taken | self._perhaps:
-            name = f"`{table.replace('`', '``')}`"
+            name = lexer.quoted(table)
             with suppress(SqlError):  # the dump lacks the table
                 definition = session.rows(f"SHOW CREATE TABLE {name}")[0][1]
                 column = re.search(r"^  (`.*?`) .* AUTO_INCREMENT", definition, re.MULTILINE)

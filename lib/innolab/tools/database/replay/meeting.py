@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from math import nan
 
 from innolab.tools.database.querylog.events import COMMAND, DUMP_OPENS, RESTART, Event, logged
-from innolab.tools.database.restoring import NAME, SYSTEM, unquoted
+from innolab.tools.database.restoring import SYSTEM
+from innolab.workloads import lexer
+from innolab.workloads.lexer import NAME, unquoted
 
 ENDS_SESSION = re.compile(rf"{COMMAND}(Quit|Reset [Cc]onnection|Change user)")
 SETS_AUTOCOMMIT = re.compile(r"SET\b.*\bautocommit\s*=\s*'?(?P<off>0|off|false)?", re.I | re.S)
-LEADING_COMMENTS = re.compile(r"(?:\s+|/\*(?!M?!).*?\*/|(?:--\s|#)[^\n]*|/\*M?!\d*)*+", re.S)
 
 _SNAPSHOT = re.compile(r"START TRANSACTION /\*!40100|FLUSH TABLES WITH READ LOCK|LOCK TABLES .* READ /\*!32311")
 _CONNECT = COMMAND + "Connect"
@@ -109,7 +110,7 @@ class _Past:
     manual: bool = False
 
     def note(self, place: int, event: Event) -> None:
-        sql = LEADING_COMMENTS.sub("", event[2], count=1)
+        sql = lexer.from_first_word(event[2])
         if found := _SETS_STATE.match(sql):
             if setting := SETS_AUTOCOMMIT.match(sql):
                 self.transaction = [] if self.manual and not setting["off"] else self.transaction

@@ -5,13 +5,11 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from innolab.tools.database.querylog.events import Event
-from innolab.tools.database.replay.meeting import LEADING_COMMENTS
 from innolab.tools.database.replay.statements import Statement
-from innolab.tools.database.restoring import NAME, unquoted
-from innolab.workloads.sqltext import OPAQUE
+from innolab.workloads import lexer
+from innolab.workloads.lexer import NAME, unquoted
 
 _COMMAND = re.compile(rf"(PREPARE|EXECUTE|(?:DEALLOCATE|DROP)\s+PREPARE)\s+({NAME})(\s+FROM\s+\.\.\.)?", re.IGNORECASE)
-_PLACEHOLDER = re.compile(rf"{OPAQUE}|(?:--\s|#)[^\n]*|(['\"])|[(,=<>\s+*/-](\?)", re.DOTALL)
 _WORK = re.compile(r"(?:Lock_time|Rows_\w+): \S+")
 
 
@@ -34,7 +32,7 @@ class Prepared:
         """Why this statement is not to be sent, if it is not."""
         connection, _, sql, seconds, _, _, header = event
         previous, self._latest[connection] = self._latest.get(connection, ""), header
-        if statement.reads or statement.writes or not (found := _COMMAND.match(LEADING_COMMENTS.sub("", sql, count=1))):
+        if statement.reads or statement.writes or not (found := _COMMAND.match(lexer.from_first_word(sql))):
             if "?" in sql and _lacks_values(sql):
                 return Omission("the log has it as it was prepared, without its values", matters=True, missed=True)
             return None
@@ -64,5 +62,5 @@ def _is_logged_twice(previous: str, header: str) -> bool:
 
 def _lacks_values(sql: str) -> bool:
     """Where a string's end depends on the SQL mode, a ? may be inside it."""
-    marks = _PLACEHOLDER.findall(sql)
-    return "\\" not in sql and any(mark for _, mark in marks) and not any(stray for stray, _ in marks)
+    marks = {found[0][-1] for found in lexer.find(rf"(?!{lexer.STRING})['\"]|(?<=[(,=<>\s+*/-])\?", sql)}
+    return "\\" not in sql and marks == {"?"}

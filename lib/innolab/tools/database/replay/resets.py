@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from innolab.tools.database.querylog.events import COMMAND, RESTART, Event, logged
 from innolab.tools.database.replay import meeting
+from innolab.workloads import lexer
 
 _LOCKS_TABLES = re.compile(r"LOCK\s+TABLE", re.IGNORECASE)
 _OF_MYSQL = re.compile(r"User@Host: .* Id: +\d+")
@@ -40,7 +41,7 @@ class Resets:
             yield event
 
     def _follow(self, place: int, event: Event) -> None:
-        sql = meeting.LEADING_COMMENTS.sub("", event[2], count=1)
+        sql = lexer.from_first_word(event[2])
         one = self._connections.get(event[0]) or _Connection()
         if event[5] and logged(event[6]).error == DEADLOCK:
             one.begun = one.wrote = False

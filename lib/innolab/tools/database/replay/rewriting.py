@@ -13,15 +13,11 @@ from innolab.tools.database import gate
 from innolab.tools.database.querylog.coverage import Unexamined
 from innolab.tools.database.replay.scratch import ScratchFile
 from innolab.tools.database.replay.tape import Tape, localised, read_text
-from innolab.workloads.sqltext import STRING
-from innolab.workloads.values import LITERAL
+from innolab.workloads import lexer
 
-_COMMENT = r"/\*(?!M?!).*?\*/|(?:--\s|#)[^\n]*"
-_TOKEN = re.compile(rf"\s+|{_COMMENT}|({STRING}|`[^`]*`|[\w$]+|.)", re.DOTALL)
-_GAP = rf"(?:\s|{_COMMENT})*+"
-_VALUE = rf"(?:_\w+\s*)?(?:{LITERAL})"
+_VALUE = rf"(?:_\w+\s*)?(?:{lexer.LITERAL})"
 _VARYING = {"null", "true", "false", "not", "is", "asc", "offset"}  # among executions with one fingerprint
-_PLACE = re.compile(rf"{STRING}|`[^`]*`|/\*.*?\*/|(\?)(\d*)", re.DOTALL)
+_PLACE = r"\?(\d*)"
 
 
 @dataclass(frozen=True)
@@ -31,7 +27,7 @@ class Rewrite:
 
     def pattern(self) -> re.Pattern[str]:
         """Spaces, comments, backticks, ASC and the case of words do not matter. The ? of IN (?) takes a whole list."""
-        tokens, parts, sorts = [token for token in _TOKEN.findall(self.old) if token], [], False
+        tokens, parts, sorts = lexer.tokens(self.old), [], False
         for at, token in enumerate(tokens):
             if sorts and token.upper() == "ASC" and tokens[at - 1] != ".":
                 continue
@@ -46,16 +42,15 @@ class Rewrite:
                 parts.append(rf"`?(?i:{name})(?![\w$])`?" if re.match(r"[\w$`]", token) else name)
             if sorts and token != ".":
                 parts.append(r"(?:(?i:ASC)(?![\w$]))?")
-        return re.compile(_GAP + _GAP.join(parts) + _GAP, re.DOTALL)
+        return re.compile(lexer.GAP + lexer.GAP.join(parts) + lexer.GAP)
 
     def places(self) -> list[int]:
         """For each ? of the replacement, which of the old statement's values it gets."""
-        marks = [number for mark, number in _PLACE.findall(self.new) if mark]
-        return [int(number) - 1 if number else at for at, number in enumerate(marks)]
+        return [int(mark[1]) - 1 if mark[1] else at for at, mark in enumerate(lexer.find(_PLACE, self.new))]
 
     def filled(self, values: tuple[str, ...]) -> str:
         places = iter(self.places())
-        return _PLACE.sub(lambda found: values[next(places)] if found[1] else found[0], self.new)
+        return lexer.replace(_PLACE, lambda _: values[next(places)], self.new)
 
 
 def read(name: str) -> list[Rewrite]:
@@ -70,7 +65,7 @@ def read(name: str) -> list[Rewrite]:
         raise LabError(f'{name} must map each statement to its replacement, as in "SELECT … = ?": "SELECT … = ?".')
     rewrites = [Rewrite(old.strip().rstrip(";"), new.strip().rstrip(";")) for old, new in pairs.items()]
     for rewrite in rewrites:
-        values, numbers = rewrite.pattern().groups, [number for mark, number in _PLACE.findall(rewrite.new) if mark]
+        values, numbers = rewrite.pattern().groups, [mark[1] for mark in lexer.find(_PLACE, rewrite.new)]
         in_turn = not any(numbers) and len(numbers) == values
         if not in_turn and not (all(numbers) and all(0 <= place < values for place in rewrite.places())):
             raise LabError(

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from innolab.tools.database import gate
 from innolab.tools.database.querylog.patterns import Patterns, Tally
-from innolab.tools.database.replay.meeting import LEADING_COMMENTS
-from innolab.tools.database.restoring import NAME, SYSTEM, unquoted
+from innolab.tools.database.restoring import SYSTEM
+from innolab.workloads.lexer import NAME, unquoted
 
 CONTROLS_LOGS = "it controls the server's logs"
 _LONGEST_NAME = 100
@@ -82,17 +82,16 @@ class Statements:
 
 def new(number: int, sql: str) -> Statement:
     text = gate.statement(sql) or gate.CUT
-    code = LEADING_COMMENTS.sub("", text, count=1)
-    why, missed = next(((why, missed) for start, why, missed in _LEFT_OUT if re.match(start, code, re.I)), ("", False))
-    asks, writes = bool(_ASKS_THE_SERVER.match(code)), bool(_WRITES.match(code))
+    why, missed = next(((why, missed) for start, why, missed in _LEFT_OUT if re.match(start, text, re.I)), ("", False))
+    asks, writes = bool(_ASKS_THE_SERVER.match(text)), bool(_WRITES.match(text))
     return Statement(
         number,
         text,
-        reads=not asks and not writes and bool(re.match(r"[ (]*(SELECT|WITH)\b", code, re.IGNORECASE)),
+        reads=not asks and not writes and bool(re.match(r"[ (]*(SELECT|WITH)\b", text, re.IGNORECASE)),
         writes=writes,
         asks_the_server=asks and not writes,
-        looks_back=bool(_LOOKS_BACK.search(code)),
-        inserts_into=unquoted(found[1]) if (found := _INSERTS.match(code)) else "",
+        looks_back=bool(_LOOKS_BACK.search(text)),
+        inserts_into=unquoted(found[1]) if (found := _INSERTS.match(text)) else "",
         left_out=why,
         missed=missed,
     )

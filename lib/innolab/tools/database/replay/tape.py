@@ -13,7 +13,6 @@ import numpy as np
 from innolab import progress
 from innolab.errors import LabError
 from innolab.servers.instance import DATABASE
-from innolab.tools.database import editing
 from innolab.tools.database.querylog.coverage import Coverage, Unexamined, counted
 from innolab.tools.database.querylog.events import COMMAND, RESTART, Event, Logged, logged
 from innolab.tools.database.querylog.sessions import CHARSET, CLOCK
@@ -25,7 +24,7 @@ from innolab.tools.database.replay.prepared import Prepared
 from innolab.tools.database.replay.resets import DEADLOCK, Resets
 from innolab.tools.database.replay.scratch import ScratchFile
 from innolab.tools.database.replay.statements import CONTROLS_LOGS, Statement, Statements
-from innolab.tools.database.restoring import SYSTEM
+from innolab.tools.database.restoring import SYSTEM, unqualified
 from innolab.workloads.datasets import Change
 
 # These match c/tape.h.
@@ -118,7 +117,7 @@ def localised(sql: str, database: str) -> str:
     if not database or database not in sql:
         return sql
     name = re.escape(database)
-    sql = re.sub(rf"(?i:(_schema`?\s*=\s*))'{name}'", rf"\1'{DATABASE}'", editing.unqualified(sql, database))
+    sql = re.sub(rf"(?i:(_schema`?\s*=\s*))'{name}'", rf"\1'{DATABASE}'", unqualified(sql, database))
     return re.sub(
         rf"(?i:^(SHOW\b[^']*\b(?:TABLES|STATUS|TRIGGERS)\s+(?:FROM|IN)\s+))`?{name}\b`?", rf"\1{DATABASE}", sql
     )
