@@ -101,10 +101,13 @@ def write_study(path, repeats, *more):
 
 def execute_here(notebook, output=None, **values):
     """The cells in this process, which is many times quicker than starting a kernel."""
-    namespace = {"__name__": "__main__"} | ({OUTPUT: output} if output else {})
+    namespace = {"__name__": "__main__", "In": []} | ({OUTPUT: output} if output else {})
     for cell in notebook.cells:
         if cell.cell_type == "code":
+            namespace["In"].append(cell.source)
             exec(cell.source, namespace)
             plt.close("all")  # as a kernel does after each cell
-            namespace |= values if "parameters" in cell.metadata.get("tags", []) else {}
+            if "parameters" in cell.metadata.get("tags", []):  # as papermill does
+                namespace["In"].append("# Parameters\n" + "".join(f"{name} = ...\n" for name in values))
+                namespace |= values
     return namespace

@@ -1,3 +1,4 @@
+import ast
 import json
 import os
 import re
@@ -12,7 +13,8 @@ import innolab as lab
 from helpers import NOTEBOOKS, ROOT, execute_here, innolab
 from innolab.analysis import articles
 from innolab.cli import notebooks
-from innolab.study.cells import assigned, names_set
+from innolab.study import parameters
+from innolab.study.cells import assigned
 
 MEASURING = [name for name in NOTEBOOKS if name not in ("compare_runs", "diagnose")]
 LESSONS = [name for name in NOTEBOOKS if re.match("0[1-9]", name)]  # test_lessons.py runs these
@@ -63,7 +65,9 @@ def test_smoke_runs_and_gives_no_verdict(tmp_path, marked, name):
     assert done.returncode == 0, done.stdout + done.stderr
     if name in MEASURING:
         run = lab.read_run(tmp_path)
-        estimated = run.findings[run.findings.measured.notna() | ~run.findings.answer.isin(["yes", "no", "harmful", "harmless"])]
+        estimated = run.findings[
+            run.findings.measured.notna() | ~run.findings.answer.isin(["yes", "no", "harmful", "harmless"])
+        ]
         assert len(run.trials) and run.failed.empty and set(estimated.verdict) <= {"inconclusive", "not_testable"}
         assert set(run.findings.figure_id.dropna()) == {
             key for key, row in articles.figures().items() if row["notebook"] == name
@@ -175,6 +179,12 @@ def test_a_committed_notebook_has_its_outputs_and_nothing_local(name):
     assert not re.search(r"""[\s"'=(]/(root|home|work|tmp)/\w""", text)
 
 
+def names_set(cell):
+    statements = [node for node in ast.parse(cell).body if not isinstance(node, ast.FunctionDef | ast.ClassDef)]
+    names = [node for statement in statements for node in ast.walk(statement) if isinstance(node, ast.Name)]
+    return {node.id for node in names if isinstance(node.ctx, ast.Store)}
+
+
 @pytest.mark.parametrize("name", NOTEBOOKS)
 def test_no_cell_overwrites_a_parameter(name):
     """The cell that opens the study would take the new value for the user's, when it is run again."""
@@ -183,14 +193,16 @@ def test_no_cell_overwrites_a_parameter(name):
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
-def test_the_parameters_cell_shows_the_values_that_run(name):
-    """If it showed another value than the one declared, no other profile would reach that parameter."""
+def test_the_parameters_cell_shows_the_values_that_run(name, monkeypatch):
+    """If it showed another value than its reference run or its declaration, no other profile would reach it."""
     notebook, shown = notebooks.load(name), {}
     exec(next(cell.source for cell in notebook.cells if cell.cell_type == "code"), {}, shown)
     notebook.cells = notebook.cells[
         : next(n for n, cell in enumerate(notebook.cells) if "lab.Study(" in cell.source) + 1
     ]
-    declared = execute_here(notebook, mode="replay")["study"]._watch._declared
+    declared, resolve = {}, parameters.resolve
+    monkeypatch.setattr(parameters, "resolve", lambda given, names: declared.update(given) or resolve(given, names))
+    execute_here(notebook, mode="replay")
     assert shown == {key: declared[key].quick for key in shown}
 
 

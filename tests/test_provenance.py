@@ -11,7 +11,8 @@ import pytest
 import innolab as lab
 from helpers import BRIEF, ROOT, execute_here
 from innolab.cli import notebooks
-from innolab.store import description
+from innolab.programs import compiler
+from innolab.store import description, instrument
 
 
 def recorded(study, name, value):
@@ -28,11 +29,11 @@ def test_a_finding_and_a_figure_go_with_their_own_data_whatever_the_order_of_cal
         study.claim(f"of the {name}", lab.mean(table.query("lost_pct > 0").lost_pct), null=0)
         plt.plot(table.lost_pct)
         study.figure(name, table)
-    recorded(study, "first", 2)
-    assert claims(study) == ["of the second"]
-    assert [path.name for path in (tmp_path / "run/figures").iterdir()] == ["second.png"]
-    with pytest.raises(lab.LabError, match="earlier measurement of first.csv"):
-        study.claim("of the first", lab.mean(first.lost_pct), null=0)
+    recorded(study, "second", 6)
+    assert claims(study) == ["of the first"]
+    assert {path.stem for path in (tmp_path / "run/figures").iterdir()} == {"first"}
+    with pytest.raises(lab.LabError, match="earlier measurement of second.csv"):
+        study.claim("of the second", lab.mean(second.lost_pct), null=0)
 
 
 def test_another_runs_table_is_refused_unless_it_was_opened_as_such(study, tmp_path):
@@ -45,33 +46,17 @@ def test_another_runs_table_is_refused_unless_it_was_opened_as_such(study, tmp_p
     assert claims(other) == ["the first run lost some"]
 
 
-def test_a_plain_value_rests_on_the_variables_that_its_cell_names(tmp_path):
-    namespace = {"run_dir": tmp_path, "In": [""]}
-    study = lab.Study("test", namespace)
-    namespace |= {"first": recorded(study, "first", 1), "second": recorded(study, "second", 5)}
-    for name in ("first", "second"):
-        namespace["In"].append(f"study.observe('{name}', {name}.lost_pct.min() > 0)")
-        study.observe(name, True)
-    recorded(study, "second", 6)
-    assert claims(study) == ["first"]
-    with pytest.raises(lab.LabError, match="The variable second comes from an earlier measurement"):
-        study.observe("second", True)
-
-
-def test_findings_from_before_and_after_an_edited_setting_never_stand_together(tmp_path):
-    namespace = {"run_dir": tmp_path, "In": [""], "pool_mb": 128}
-    study = lab.Study("test", namespace)
-
-    def cell(name, reads):
-        namespace["In"].append(f"table = recorded(study, '{name}', {reads})")
-        study.claim(name, lab.mean(recorded(study, name, namespace.get(reads, 1)).lost_pct), null=0)
-
-    cell("first", "pool_mb"), cell("second", "pool_mb"), cell("third", "1")
-    namespace["pool_mb"] = 256
-    cell("first", "pool_mb")
-    assert claims(study) == ["third", "first"]
-    cell("second", "pool_mb")
-    assert claims(study) == ["third", "first", "second"]
+def test_a_new_form_outdates_what_was_asked_after_it_before_anything_is_measured(study, tmp_path):
+    tables = {name: recorded(study, name, 1) for name in ("first", "second", "third")}
+    for name, table in tables.items():
+        study.claim(name, lab.mean(table.lost_pct), null=0)
+    stored = tmp_path / "run/findings.csv"
+    assert study.record("second", lambda: pd.read_csv(stored)[["claim"]]).claim.tolist() == ["first"]
+    with pytest.raises(lab.LabError, match="earlier measurement of third.csv"):
+        study.claim("third", lab.mean(tables["third"].lost_pct), null=0)
+    recorded(study, "third", 1)
+    study.claim("third", lab.mean(tables["third"].lost_pct), null=0)
+    assert claims(study) == ["first", "third"] and not list(tmp_path.glob("run/superseded/third*"))
 
 
 def test_a_value_that_cannot_be_traced_rests_on_everything_and_waits_for_a_stopped_measurement(study):
@@ -81,18 +66,58 @@ def test_a_value_that_cannot_be_traced_rests_on_everything_and_waits_for_a_stopp
     assert claims(study) == []
     with pytest.raises(ZeroDivisionError):
         study.record("first", lambda: 1 / 0)
+    recorded(study, "second", 5)
     with pytest.raises(lab.LabError, match="first was not measured to its end"):
         study.observe("it holds", True)
 
 
 @pytest.mark.slow
-def test_a_verdict_does_not_outlive_further_repeats(study):
-    options = BRIEF | {"engine": "mysql-5.5", "seconds": 0.1}
+def test_a_verdict_outlives_neither_further_repeats_nor_its_instrument(study, tmp_path, monkeypatch, request):
+    options = BRIEF | {"engine": "mysql-5.5", "seconds": 0.1, "disk": "latency_ms=0.01"}
     study.claim("it serves queries", lab.mean(study.measure("load", [{}], **options).trials.qps), null=0)
     study.measure("load", [{}], **options)
     assert claims(study) == ["it serves queries"]
     study.measure("load", [{}], **options | {"repeats": 2})
-    assert claims(study) == []
+    assert claims(study) == [] and study.run.superseded.empty
+
+    before = study.run.manifest["experiments"]["load"]["asked"]["instrument"]
+    (edit := tmp_path / "edit.c").write_text("int more;")
+    sources = compiler.sources
+    monkeypatch.setattr(compiler, "sources", lambda program: sources(program) + [edit] * (program == "disk"))
+    request.addfinalizer(instrument._digest.cache_clear)
+    instrument._digest.cache_clear()
+    replay = lab.Study("test", {"mode": "replay", "run_dir": str(tmp_path / "run")})
+    assert len(replay.measure("load", [{}], **options).trials) == 2
+    assert len(study.measure("load", [{}], **options).trials) == 1 and len(study.run.superseded) == 2
+    after = study.run.manifest["experiments"]["load"]["asked"]["instrument"]
+    assert {name: after[name] == before[name] for name in after} == {"disk": False, "driver": True}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "passed", "threads"),
+    [
+        ("", "", {}, [4]),
+        ("[1, 4, 16, 64, 256]", "8", {}, [8]),
+        ("", "", {"threads": "1,4,16,64,256"}, [1, 4, 16, 64, 256]),
+    ],
+)
+def test_a_default_stands_only_in_the_cell_and_a_profile_yields_to_an_edit(tmp_path, old, new, passed, threads):
+    notebook = notebooks.load("socket_vs_tcp")
+    notebook.cells = notebook.cells[:3]
+    assert "lab.Parameter(smoke=[4]" in notebook.cells[2].source
+    notebook.cells[1].source = notebook.cells[1].source.replace(old, new)
+    assert execute_here(notebook, profile="smoke", run_dir=str(tmp_path), **passed)["p"].threads == threads
+
+
+def test_without_a_reference_run_the_cell_gives_the_type_and_is_checked(tmp_path):
+    def opened(cell, **passed):
+        history = [cell, "# Parameters\n" + "".join(f"{name} = ..." for name in passed)]
+        exec(cell, namespace := {"In": history, "run_dir": str(tmp_path)})
+        return lab.Study("test", namespace | passed, measures=False, sizes=lab.Parameter(minimum=2)).parameters.sizes
+
+    assert opened("sizes = [2, 3]") == [2, 3] and opened("sizes = [2, 3]", sizes="4,5") == [4, 5]
+    with pytest.raises(lab.LabError, match="sizes takes whole numbers of at least 2"):
+        opened("sizes = [1]")
 
 
 @pytest.mark.parametrize(
@@ -148,7 +173,7 @@ def test_a_finding_says_that_its_trials_were_disturbed(tmp_path):
 
 def test_a_replaced_file_is_noticed_whatever_it_is_called(tmp_path):
     (dump := tmp_path / "dump.sql.gz").write_bytes(gzip.compress(b"SELECT 1;"))
-    study = lab.Study("test", {"run_dir": tmp_path / "run", "dump": str(dump), "In": [""]}, dump=lab.Parameter(""))
+    study = lab.Study("test", {"run_dir": tmp_path / "run", "dump": str(dump)}, dump=lab.Parameter(""))
     before = description.digest(str(dump))
     dump.write_bytes(gzip.compress(b"SELECT 2;"))
     assert description.digest(str(dump)) != before

@@ -23,18 +23,20 @@ from papermill.engines import Engine, papermill_engines
 from innolab import paths, progress
 from innolab.errors import LabError
 from innolab.servers import workspace
-from innolab.study.surroundings import OUTPUT
+from innolab.study.surroundings import OUTPUT, REPORT_OF
 
 _LOGGED_EVERY_S = 60  # where the output is no terminal, progress gets a line only after so long a silence
 _last_line = [0.0]
 
 
-def execute(notebook: nbformat.NotebookNode, values: Mapping[str, Any], output: Path) -> Path:
-    """Returns the folder with the results: the run folder or, for a replay, `output`."""
+def execute(
+    notebook: nbformat.NotebookNode, values: Mapping[str, Any], output: Path, report_of: Path | None = None
+) -> Path:
+    """Returns the folder with the results: the run folder or, for a replay or the report of a run, `output`."""
     logging.getLogger("papermill").setLevel(logging.ERROR)
     logging.getLogger("traitlets").setLevel(logging.CRITICAL)
     papermill_engines.register("innolab", _Relaying)
-    heard = {"folder": str(output)}
+    heard = {"folder": str(output), "report_of": str(report_of or "")}
     with tempfile.TemporaryDirectory(prefix="innolab-") as scratch:
         nbformat.write(notebook, source := Path(scratch, "source.ipynb"))
         running: list[nbformat.NotebookNode] = []  # kept off the disk, since its parameters may hold a user's values
@@ -94,7 +96,7 @@ class _Client(PapermillNotebookClient):
             raise DeadKernelError("Interrupted")
 
     def papermill_execute_cells(self) -> None:
-        self.kc.execute(f"{OUTPUT} = {self.heard['folder']!r}", silent=True)
+        self.kc.execute(f"{OUTPUT}, {REPORT_OF} = {self.heard['folder']!r}, {self.heard['report_of']!r}", silent=True)
         super().papermill_execute_cells()
 
     def process_message(self, message: dict[str, Any], *arguments: Any) -> Any:

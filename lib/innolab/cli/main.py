@@ -61,6 +61,14 @@ def reproduce(
         _require_finished(folder)
 
 
+@app.command("report", hidden=True)
+def report_(notebook: Path, folder: Path, out: Path) -> None:
+    """For `study.finish()` in JupyterLab: pass over the notebook, which must ask for just what the run holds."""
+    from innolab.cli.execution import execute
+
+    execute(notebooks.load(str(notebook)), {}, out, report_of=folder)
+
+
 @app.command("list")
 def list_() -> None:
     """Show the studies, and the ids of the figures that each reproduces."""
@@ -234,3 +242,7 @@ def main() -> None:
         sys.exit(f"Error: {error}")
     except OSError as error:
         sys.exit(f"Error: {error.filename or 'the system refused'}: {error.strerror}.")
+
+
+if __name__ == "__main__":
+    main()

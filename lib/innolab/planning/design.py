@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from innolab.errors import LabError, did_you_mean
 from innolab.planning.setup import Trial
-from innolab.store import description
+from innolab.store import description, instrument
 
 Pairing = bool | Literal["unbroken"] | None  # the word rules out slices
 
@@ -42,7 +42,13 @@ def identity(trials: Sequence[Trial], design: Design) -> dict[str, Any]:
     parts = {name: [options.get(name) for options in asked] for options in asked for name in options}
     parts |= {"arms": [trial.arm for trial in trials]}
     parts |= {name: value for name, value in description.given(design).items() if name != "repeats"}
-    return {"version": description.VERSION, **{name: description.digest(parts[name]) for name in sorted(parts)}}
+    digests = {name: description.digest(parts[name]) for name in sorted(parts)}
+    return {"version": description.VERSION, "instrument": instrument.of(_programs(trials)), **digests}
+
+
+def _programs(trials: Sequence[Trial]) -> set[str]:
+    loads = {"replay" if trial.setup.load.supplied else "driver" for trial in trials}
+    return loads | {"disk" for trial in trials if trial.setup.server.disk}
 
 
 def changed(was: dict[str, Any], asked: dict[str, Any]) -> list[str]:

@@ -80,7 +80,7 @@ def add_trials(folder: Path, tables: Mapping[str, pd.DataFrame]) -> None:
                 shutil.copyfile(path, scratch)
                 _to_csv(table.reindex(columns=header), scratch, mode="a", header=False)
         else:
-            stored = [_read_table(path, dtype=str)] if header else []
+            stored = [read_table(path, dtype=str)] if header else []
             merged = pd.concat([part.astype(object) for part in (*stored, table)], ignore_index=True)
             write_table(folder, name, merged)
 
@@ -96,7 +96,7 @@ def append(folder: Path, name: str, table: pd.DataFrame) -> None:
 
 def supersede(folder: Path, experiments: Collection[str]) -> int:
     """Mark the experiments' trials, which keeps them out of every analysis. Returns how many there were."""
-    trials = _read_table(folder / "trials.csv", dtype=str)
+    trials = read_table(folder / "trials.csv", dtype=str)
     marked = trials["experiment"].isin(experiments) & (trials["status"] != "superseded")
     write_table(folder, "trials", trials.assign(status=trials["status"].mask(marked, "superseded")))
     return int(marked.sum())
@@ -104,7 +104,7 @@ def supersede(folder: Path, experiments: Collection[str]) -> int:
 
 def drop_orphans(folder: Path) -> None:
     """Remove the rows of a trial that was cut off before it reached trials.csv."""
-    tables = {path.stem: _read_table(path, dtype=str) for path in folder.glob("*.csv")}
+    tables = {path.stem: read_table(path, dtype=str) for path in folder.glob("*.csv")}
     listed = tables["trials"]["trial_id"] if "trials" in tables else []
     for name, table in tables.items():
         if "trial_id" in table and not (kept := table["trial_id"].isin(listed)).all():
@@ -131,7 +131,7 @@ def read_run(folder: str | Path) -> Run:
     tables = {name: pd.DataFrame(columns=columns) for name, columns in COLUMNS.items()}
     text = dict.fromkeys(manifest.get("text_columns", []), str)
     for path in folder.glob("*.csv"):
-        table = tables[path.stem] = _read_table(path, text if path.stem == "trials" else None)
+        table = tables[path.stem] = read_table(path, text if path.stem == "trials" else None)
         if missing := [column for column in COLUMNS.get(path.stem, []) if column not in table]:
             raise LabError(f"{path} lacks the column {missing[0]}. Restore the file as innolab wrote it.")
     if manifest.get("hosts"):  # measured and not imported: what an earlier release did not record is empty
@@ -139,7 +139,7 @@ def read_run(folder: str | Path) -> Run:
     return Run(tables, manifest)
 
 
-def _read_table(path: Path, dtype: Any = None) -> pd.DataFrame:
+def read_table(path: Path, dtype: Any = None) -> pd.DataFrame:
     try:
         table = pd.read_csv(path, dtype=dtype, keep_default_na=False, na_values=[""], low_memory=False)
     except (OSError, ValueError) as error:

@@ -1,6 +1,6 @@
 """A run's tables in memory."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -64,9 +64,15 @@ class Run:
         joined = [column for column in dict.fromkeys(factors) if column in trials and column not in table]
         return sources.marked(table.merge(trials[["trial_id", *joined]], on="trial_id"), self._sources)
 
-    def traced(self) -> "Run":
-        """As a study hands it out: each table says which experiments or recorded table it came from."""
-        return replace(self, _traced=tuple(self.manifest.get("experiments", {})))
+    def traced(self, without: Collection[str] = ()) -> "Run":
+        """As a study hands it out: each table says which experiments or recorded table it came from.
+
+        The trials of the experiments in `without` count as superseded.
+        """
+        trials = self._tables["trials"]
+        trials = trials.assign(status=trials["status"].mask(trials["experiment"].isin(without), "superseded"))
+        current = tuple(name for name in self.manifest.get("experiments", {}) if name not in without)
+        return replace(self, _tables={**self._tables, "trials": trials}, _traced=current)
 
     def source(self, name: str) -> Source:
         if name.endswith(".csv"):

@@ -3,7 +3,7 @@
 import datetime
 import itertools
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,7 +31,7 @@ class Journal:
         self.folder, self._lock, self._in_place = folder, lock, in_place
         self.manifest = store.read_manifest(folder)
         self.manifest["concluded"] = self.manifest.get("concluded") or self.manifest["finished"]
-        self.changes = 0  # to data that a finding may already rest on
+        self.on_change: Callable[[], None] = lambda: None  # withdraws what rests on the data that is to change
         store.drop_orphans(folder)
 
     def save(self) -> None:
@@ -67,7 +67,7 @@ class Journal:
     def change(self) -> None:
         """Call before replacing stored data, or adding to an experiment that was complete."""
         self.protect()
-        self.changes += 1
+        self.on_change()
 
     def supersede(self, experiments: Sequence[str]) -> int:
         """Their trials stay in the tables, marked. Returns how many there are."""
@@ -82,7 +82,6 @@ class Journal:
 
     def record(self, name: str, table: pd.DataFrame, asked: Mapping[str, Any]) -> None:
         if (path := self.folder / f"{name}.csv").exists():
-            self.change()
             (kept := _unused(self.folder / "superseded" / path.name)).parent.mkdir(exist_ok=True)
             (self.folder / path.name).rename(kept)
             progress.note(f"{name}: the earlier table is superseded, and kept as {paths.portable(kept)}")

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import pandas as pd
 
@@ -11,22 +10,16 @@ from innolab import kernel
 from innolab.analysis import findings
 from innolab.analysis.findings import Finding
 from innolab.analysis.pictures import Picture
-from innolab.report import page
 from innolab.results import folder as store
 from innolab.results.sources import Source
 
 
-class Answer(NamedTuple):
-    text: str = ""
-    figure: str = ""
-
-
 @dataclass(frozen=True)
 class _Entry:
-    made: Finding | Picture | Answer
+    made: Finding | Picture
     sources: frozenset[Source]
     cell: kernel.Execution | None
-    stated: tuple[str, float | None] = ("", None)  # the article's label and value for a finding's estimate
+    stated: float | None = None  # the article's value of a finding's estimate
 
 
 class Conclusions:
@@ -43,17 +36,13 @@ class Conclusions:
 
     def add(
         self,
-        made: Finding | Picture | Answer,
+        made: Finding | Picture,
         sources: frozenset[Source],
-        stated: tuple[str, float | None] = ("", None),
+        stated: float | None = None,
     ) -> None:
         now = kernel.execution()
         self._drop(lambda old: bool(now and old.cell and old.cell.cell_id == now.cell_id and old.cell != now))
-        key: tuple[str, ...] = ()  # of the answer
-        if isinstance(made, Finding):
-            key = made.figure_id, made.claim
-        elif isinstance(made, Picture):
-            key = (made.name,)
+        key = (made.figure_id, made.claim) if isinstance(made, Finding) else (made.name,)
         self._entries.pop(key, None)
         self._entries[key] = _Entry(made, sources, now, stated)
 
@@ -67,23 +56,25 @@ class Conclusions:
         """Show and save the figure of that name, if there is one, with the verdicts on it."""
         if not (picture := self.pictures.get(name)):
             return
-        own = [(row, *self._entries[name, row.claim].stated) for row in self.rows if row.figure_id == name]
-        verdicts = [findings.in_a_sentence(row, value) for row, _, value in own]
+        own = [row for row in self.rows if row.figure_id == name]
+        verdicts = [findings.in_a_sentence(row, self._entries[name, row.claim].stated) for row in own]
         picture.publish(folder and folder / "figures", verdicts)
 
-    def report(self, folder: Path, title: str) -> Path:
-        """For a run in JupyterLab, whose kernel does not have the notebook's text."""
-        answer = next((entry.made for entry in self._entries.values() if isinstance(entry.made, Answer)), Answer())
-        shown = {name: picture.shown for name, picture in self.pictures.items() if picture.shown}
-        return page.write(folder, title, answer, shown)
+    def adds_to(self, folder: Path) -> bool:
+        return not _gist(findings.table(self.rows)) <= stored_in(folder)
 
-    def compared_with(self, folder: Path) -> tuple[bool, bool]:
-        """Whether these findings hold one that the folder does not, and whether it holds one that these do not."""
-        ours, stored = _gist(findings.table(self.rows)), _gist(store.read_run(folder).findings)
-        return bool(ours - stored), bool(stored - ours)
+    def keep_only_those_in(self, folder: Path) -> int:
+        """Drop the findings that the folder does not hold, and return how many that was."""
+        before, stored = len(self.rows), stored_in(folder)
+        self._drop(lambda entry: isinstance(entry.made, Finding) and not _gist(findings.table([entry.made])) <= stored)
+        return before - len(self.rows)
 
     def _drop(self, outdated: Callable[[_Entry], bool]) -> None:
         self._entries = {key: entry for key, entry in self._entries.items() if not outdated(entry)}
+
+
+def stored_in(folder: Path) -> set[tuple[str, ...]]:
+    return _gist(store.read_table(folder / "findings.csv"))
 
 
 def _gist(table: pd.DataFrame) -> set[tuple[str, ...]]:

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +22,37 @@ from innolab.measuring.hosts import Hosts, ThisMachine, host_key
 from innolab.measuring.repeats import Goal
 from innolab.planning import setup, summary
 from innolab.planning.arms import factors_of
-from innolab.planning.design import Design
+from innolab.planning.design import Design, changed, identity
 from innolab.servers import engines
-from innolab.store import description, folders, request
+from innolab.store import description, folders, instrument, request
 from innolab.store.journal import Journal, owed
 from innolab.study.parameters import Parameter
 from innolab.study.surroundings import Surroundings
+
+
+def label(spec: str, scheduler: str) -> str:
+    """A binary given by path goes by its version, which keeps the path out of the results."""
+    if engines.is_name(spec):
+        return spec
+    only_there = scheduler and os.path.isabs(spec) and not os.path.exists(spec)
+    return Path(spec).parent.parent.name if only_there else engines.resolve(spec).name
+
+
+def labelled_engines(values: Mapping[str, Any]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for spec in values["engines"]:
+        name = label(spec, values["scheduler"])
+        taken = name != spec and name in {*found, *values["engines"]}
+        found[f"{name} ({len(found) + 1})" if taken else name] = spec
+    return found
+
+
+def request_of(
+    study: str, values: Mapping[str, Any], declared: Mapping[str, Parameter], host: Mapping[str, Any]
+) -> request.Request:
+    recorded = {name: value for name, value in values.items() if declared[name].recorded}
+    left_alone = [name for name in recorded if recorded[name] == declared[name].default(values["profile"])]
+    return request.Request(study, recorded, left_alone, values["figure"], host)
 
 
 class Measured:
@@ -39,19 +65,13 @@ class Measured:
         around: Surroundings,
     ) -> None:
         self._values, self._reopen, self._unattended = dict(values), reopen, around.output is not None
-        self.engines: dict[str, str] = {}
-        for spec in values["engines"]:
-            label = self._label(spec)
-            taken = label != spec and label in {*self.engines, *values["engines"]}
-            self.engines[f"{label} ({len(self.engines) + 1})" if taken else label] = spec
+        self.engines, self._label = labelled_engines(values), partial(label, scheduler=values["scheduler"])
         self._hosts: Hosts | None = None
         remote = self._connected().call if values["scheduler"] else None
         facts = remote(machine.facts) if remote else machine.facts()
-        recorded = {name: value for name, value in values.items() if declared[name].recorded}
-        left_alone = [name for name in recorded if recorded[name] == declared[name].default(values["profile"])]
-        self._request = request.Request(study, recorded, left_alone, values["figure"], facts)
-        wish = folders.Wish(values["run_dir"], reopen, around.by_hand, values["minutes"])
-        shown = request.anonymous(recorded | {"engines": list(self.engines)})
+        self._request = request_of(study, values, declared, facts)
+        wish = folders.Wish(values["run_dir"], reopen, around.session is not None, values["minutes"])
+        shown = request.anonymous({**self._request.parameters, "engines": list(self.engines)})
         self.journal = Journal(*folders.claim(self._request, wish, shown), in_place=reopen)
         self.manifest = self.journal.manifest
         salt = self.manifest["started"]
@@ -75,20 +95,27 @@ class Measured:
         goal: Goal | None,
     ) -> None:
         trials = setup.trials(arms, options, self.engines, self._label)
-        scripts = {"workload": trials[0].setup.scripts} if trials and not callable(options.get("workload")) else {}
-        shared = {family: description.digest({**options, **scripts})} if family else {}
-        factors = factors_of([trial.arm for trial in trials] or arms)
         design = replace(design.settled(trials), in_a_family=bool(family))
+        asked, stored = identity(trials, design), self.manifest["experiments"].get(name)
+        if stored and (changed(stored.get("asked", {}), asked) or design.repeats > stored["repeats"]):
+            self.journal.change()
+        scripts = {"workload": trials[0].setup.scripts} if trials and not callable(options.get("workload")) else {}
+        shared = {family: description.digest([{**options, **scripts}, asked["instrument"]])} if family else {}
+        factors = factors_of([trial.arm for trial in trials] or arms)
         experiment = Experiment(name, trials, factors, design, shared, self.journal, self._connected())
         experiment.run(goal, self._values["minutes"])
 
     def record(self, name: str, observe: Callable[[], pd.DataFrame]) -> None:
-        asked = {"version": description.VERSION, "function": description.digest(observe)}
+        used = instrument.of(instrument.PROGRAMS)  # a function may start any of them
+        asked = {"version": description.VERSION, "instrument": used, "function": description.digest(observe)}
         was = self.manifest.get("records", {}).get(name, {})
         if (self.folder / f"{name}.csv").exists():
             if was.get("asked") == asked:
                 return progress.note(f"{name}: read the stored table, recorded {summary.moment(was['measured'])}.")
-            progress.note(f"{name}: its function, or a value that it reads, has changed, so it is recorded again.")
+            edited = was.get("asked", {}).get("function") != asked["function"]
+            what = "its function, or a value that it reads," if edited else "the instrument"
+            progress.note(f"{name}: {what} has changed, so it is recorded again.")
+            self.journal.change()
         with progress.task(f"{name}: recording"):
             table = self._connected().call(observe)
         if not isinstance(table, pd.DataFrame):
@@ -109,13 +136,6 @@ class Measured:
         if self._hosts:
             self._hosts.close()
         self._hosts = self._machine = None
-
-    def _label(self, spec: str) -> str:
-        """A binary given by path goes by its version, which keeps the path out of the results."""
-        if engines.is_name(spec):
-            return spec
-        only_there = self._values["scheduler"] and os.path.isabs(spec) and not os.path.exists(spec)
-        return Path(spec).parent.parent.name if only_there else engines.resolve(spec).name
 
     def _connected(self) -> Hosts:
         if not self._hosts and self._values["scheduler"]:

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ import yaml
 
 from innolab import progress
 from innolab.errors import LabError, did_you_mean
+from innolab.results.folder import read_manifest
 from innolab.store.request import anonymous
 from innolab.study import cells
 
@@ -22,11 +23,12 @@ from innolab.study import cells
 class Parameter:
     """A parameter's value under each profile, which applies while the notebook leaves it at `quick` or at None.
 
-    The type of `quick` is the parameter's type. With `raw`, any value passes, and text is read as YAML.
+    Without `quick`, that is the value in the parameters cell, whose type is the parameter's type.
+    With `raw`, any value passes, and text is read as YAML.
     One that is not `recorded` only steers the analysis, so a replay may change it.
     """
 
-    quick: Any
+    quick: Any = None
     smoke: Any = None
     full: Any = None
     choices: Collection[Any] = ()
@@ -57,21 +59,41 @@ _SECRET = re.compile(
 
 
 def of_the_notebook(namespace: Mapping[str, Any], declared: Collection[str]) -> dict[str, Parameter]:
-    """The undeclared variables of the parameters cell: the first, above the study's, that only assigns plain values."""
-    known: dict[str, ast.expr] = {}
-    opened = False
-    for cell in cells.history(namespace):
-        values = {} if cell.startswith("# Parameters\n") else cells.plain_values(cell)
-        if known.keys() & values.keys() or not (known or opened):
-            known |= values  # a later one is the same cell, edited
-        opened = opened or "Study(" in cell
+    """The undeclared variables of the parameters cell."""
     found = {}
-    for name in (name for name in known if name not in declared):
+    for name, value in _in_the_cell(namespace).items():
+        kinds = set(map(type, value)) if isinstance(value, list) else {type(value)}
+        plain = len(kinds) == 1 and kinds <= {bool, int, float, str}
+        if name not in declared:
+            found[name] = Parameter(value, minimum=-math.inf, raw=not plain)
+    return found
+
+
+def completed(declared: Mapping[str, Parameter], namespace: Mapping[str, Any], reference: Path) -> dict[str, Parameter]:
+    """Each with its `quick` value. An edited cell no longer shows it, but the notebook's reference run still does."""
+    manifest = read_manifest(reference) if (reference / "manifest.json").exists() else {}
+    measured = {"minutes": manifest.get("minutes"), **manifest.get("parameters", {})}
+    passed = cells.injected(namespace)
+    shown = {**namespace, **{name: value for name, value in _in_the_cell(namespace).items() if name in passed}}
+
+    def complete(name: str, parameter: Parameter) -> Parameter:
+        if measured.get("profile") == "quick" and measured.get(name) is not None:
+            return replace(parameter, quick=measured[name])
+        if (value := shown.get(name)) is None:
+            return replace(parameter, raw=True)
+        refuse_passwords({name: value})
+        example = list(value) if isinstance(value, tuple | range) else str(value) if isinstance(value, Path) else value
+        return replace(parameter, quick=_convert(name, value, replace(parameter, quick=example)))
+
+    return {name: complete(name, one) if one.quick is None else one for name, one in declared.items()}
+
+
+def _in_the_cell(namespace: Mapping[str, Any]) -> dict[str, Any]:
+    found = {}
+    for name, node in cells.parameters(namespace).items():
         with suppress(ValueError, TypeError):  # a manifest could not hold it
-            if (value := ast.literal_eval(known[name])) == json.loads(json.dumps(value)):
-                kinds = set(map(type, value)) if isinstance(value, list) else {type(value)}
-                plain = len(kinds) == 1 and kinds <= {bool, int, float, str}
-                found[name] = Parameter(value, minimum=-math.inf, raw=not plain)
+            if (value := ast.literal_eval(node)) == json.loads(json.dumps(value)):
+                found[name] = value
     return found
 
 

@@ -76,7 +76,7 @@ class Replayed:
             options = {key: value for key, value in options.items() if key in _PLAIN}
         trials = setup.trials(arms, options, {label: label for label in self._values["engines"]}, str)
         asked = identity(trials, design.settled(trials))
-        ignored = {"paired"} if design.paired is None else set()
+        ignored = {"instrument", "paired"} if design.paired is None else {"instrument"}
         if not self._same_python and "probes" in was and "probes" in asked:
             self._unchecked(_OTHER_PYTHON)
             ignored.add("probes")

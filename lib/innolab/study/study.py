@@ -25,11 +25,12 @@ from innolab.store import folders
 from innolab.study import parameters as params
 from innolab.study import staleness, surroundings
 from innolab.study.basis import Basis
-from innolab.study.conclusions import Answer, Conclusions
+from innolab.study.conclusions import Conclusions
 from innolab.study.replayed import Replayed
 
 if TYPE_CHECKING:
     from innolab.study.measured import Measured
+    from innolab.study.reporting import Confirmed
 
 
 class Study:
@@ -38,8 +39,6 @@ class Study:
     A keyword gives one of the notebook's parameters its limits, or its values under the other profiles. With `reopen`,
     a finished run can be added to. With `measures=False` the notebook only analyses other runs, and has none to replay.
     """
-
-    _watch: staleness.Watch
 
     def __init__(
         self,
@@ -53,17 +52,24 @@ class Study:
     ) -> None:
         kernel.stop_quietly()
         plain = params.of_the_notebook(namespace, params.COMMON | declared)
-        declared = params.COMMON | declared | plain
+        declared = params.COMMON | params.completed(declared, namespace, paths.reference(name)) | plain
         values, around = params.resolve(declared, namespace), surroundings.of(namespace)
         self._figure = values["figure"]
         if self._figure:
             articles.figure(self._figure)
         self._conclusions, self._shortfalls, self._apart = Conclusions(), dict[Estimate, str](), around.output
-        self._by_hand = around.by_hand
+        self._session = around.session
         self._measured: Measured | None = None
-        self._replayed: Replayed | None = None
+        self._replayed: Replayed | Confirmed | None = None
+        inputs = {key: value for key, value in values.items() if declared[key].recorded}
         self._stored = paths.locate(values["run_dir"]) if values["run_dir"] else paths.reference(name)
-        if not measures:
+        if around.report_of:
+            from innolab.study import reporting  # which needs Linux
+
+            self._stored = around.report_of
+            self._replayed = reporting.Confirmed(name, values, declared, self._stored)
+            values["engines"] = list(self._replayed.engines)
+        elif not measures:
             if values["run_dir"] and values["mode"] == "run":
                 self._apart = folders.for_an_analysis(self._stored.absolute())
         elif values["mode"] == "replay":
@@ -77,9 +83,10 @@ class Study:
             self._measured = measured.Measured(name, values, declared, reopen, around)
             values["engines"] = list(self._measured.engines)
         namespace.update({key: values[key] for key in plain})  # the cells read these as plain variables
-        before = [one for key, one in namespace.items() if isinstance(one, Study) and not key.startswith("_")]
-        self._watch = staleness.Watch(namespace, declared, before[-1]._watch if before else None)  # noqa: SLF001
-        self._basis = Basis(namespace, self.run if measures else Run({"trials": schema.empty("trials")}, {}))
+        self._watch = staleness.Watch(namespace, declared if around.session else (), inputs)
+        self._basis = Basis(store.read_run(self._folder) if measures else Run({"trials": schema.empty("trials")}, {}))
+        if self._measured or around.report_of:
+            self._withdraw()  # what an earlier kernel concluded
         self.parameters = SimpleNamespace(**values)
         style.apply()
 
@@ -95,8 +102,8 @@ class Study:
 
     @property
     def run(self) -> Run:
-        """Everything that the run holds so far."""
-        return store.read_run(self._measured.folder if self._measured else self._stored).traced()
+        """Everything that the run holds so far, without the experiments that are no longer current."""
+        return store.read_run(self._folder).traced(without=self._basis.outdated)
 
     def measure(
         self,
@@ -121,20 +128,19 @@ class Study:
         ±3%. See runbooks/adding-a-study.md for the options.
         """
         careful = self.parameters.profile != "smoke"
-        goal = by_need.goal(estimate, precision, arms if repeats is None else ())
-        repeats = (3 if careful else 1) if repeats is None else repeats
-        splits = listed(group_by), listed(block_by)
-        design = Design(repeats, slice_s, *splits, tolerant, self.parameters.seed, careful, paired)
-        workload_edited = self._watch.check(read_afresh=files.named_in(options.get("workload")))
-        if self._replayed:
-            self._replayed.measure(name, arms, options, design)
-        else:
-            with self._measuring(name) as measured:
+        with self._asking(name):
+            goal = by_need.goal(estimate, precision, arms if repeats is None else ())
+            repeats = (3 if careful else 1) if repeats is None else repeats
+            splits = listed(group_by), listed(block_by)
+            design = Design(repeats, slice_s, *splits, tolerant, self.parameters.seed, careful, paired)
+            workload_edited = self._watch.check(read_afresh=files.named_in(options.get("workload")))
+            if self._replayed:
+                self._replayed.measure(name, arms, options, design)
+            elif self._measured:
                 if workload_edited:
-                    measured.follow_files()
-                measured.measure(name, arms, options, design, family, goal if careful else None)
-        run = self._basis.run.experiment(name)
-        self._basis.handed_out |= sources.of(run.trials)
+                    self._measured.follow_files()
+                self._measured.measure(name, arms, options, design, family, goal if careful else None)
+        run = self._basis.run.traced().experiment(name)
         self._shortfalls |= goal.shortfalls(run.trials) if goal and careful else {}
         return run
 
@@ -147,14 +153,10 @@ class Study:
             taken = ", ".join(schema.COLUMNS)
             raise LabError(f"{name!r} cannot name a table. Use letters and digits, and none of {taken}.")
         self._watch.check()
-        if self._replayed:
-            self._replayed.record(name, observe)
-        else:
-            with self._measuring(f"{name}.csv") as measured:
-                measured.record(name, observe)
-        table = self._basis.run.table(name)
-        self._basis.handed_out |= sources.of(table)
-        return table
+        with self._asking(f"{name}.csv"):
+            if opened := self._replayed or self._measured:
+                opened.record(name, observe)
+        return self._basis.run.traced().table(name)
 
     def compare(self, trials: pd.DataFrame, column: str, factor: str) -> pd.DataFrame:
         """Draw each level of `factor` against its first, store the figure and the findings, and return the ratios."""
@@ -215,7 +217,7 @@ class Study:
             claim, figure_id, expect, null, margin, untestable, note, article, mechanism, words, control, source, label
         )
         finding = findings.judge(asked, estimate, smoke=self.parameters.profile == "smoke")
-        return self._conclude(finding, [estimate, control] if control else estimate, (label, article))
+        return self._conclude(finding, [estimate, control] if control else estimate, article)
 
     def observe(
         self, claim: str, holds: bool | None, why: str = "", figure_id: str = "", answer: str = ""
@@ -224,7 +226,7 @@ class Study:
         finding = findings.observed(claim, holds, why, figure_id, self.parameters.profile == "smoke")
         if answer:
             finding = dataclasses.replace(finding, answer=answer, reason=why)
-        return self._conclude(finding, holds, ("", None))
+        return self._conclude(finding, holds)
 
     def figure(self, name: str, data: pd.DataFrame, note: str = "", caveat: str = "") -> None:
         """Caption the current figure, save it under `name` and show it. `data` holds the plotted numbers.
@@ -251,10 +253,9 @@ class Study:
     def answer(self, text: str, figure: str = "") -> None:
         """Show the sentence with which the report opens, and name the figure that goes below it."""
         self._watch.check()
-        basis = self._basis.of(text)
+        self._basis.of(text)
         if figure and figure not in self._conclusions.pictures:
             raise LabError(f"There is no figure {figure!r} yet. Store it with study.figure first.")
-        self._conclusions.add(Answer(text, figure), basis)
         kernel.show(text, {kernel.ANSWER: figure})
         progress.send(note=text)
 
@@ -267,17 +268,34 @@ class Study:
                 store.write_table(self._output, name.removesuffix(".csv"), text)
             else:
                 store.write_text(self._output / name, text)
-            self._basis.run = self.run if self._measured else self._basis.run
+            self._basis.run = store.read_run(self._folder) if self._measured else self._basis.run
 
     def finish(self) -> pd.DataFrame:
-        """Mark the run as finished, unless failed trials are still to be measured again, and return the findings."""
+        """Mark the run as finished, unless failed trials are still to be measured again, and return the findings.
+
+        In JupyterLab it first writes the report, from a pass over the saved notebook that measures nothing.
+        """
         self._watch.check()
         if self._measured:
+            if self._session and self._session.suffix == ".ipynb":
+                self._report(self._session, self._measured)
             self._measured.finish()
-            if self._by_hand:
-                report = self._conclusions.report(self._measured.folder, self._measured.manifest["study"])
-                progress.note(f"Report: {paths.portable(report)}")
         return findings.for_display(self._conclusions.rows)
+
+    def _report(self, notebook: Path, measured: "Measured") -> None:
+        from innolab.study import reporting
+
+        reporting.write(notebook, measured.journal)
+        progress.note(f"Report: {paths.portable(measured.folder / 'report.html')}")
+        if count := self._conclusions.keep_only_those_in(measured.folder):
+            progress.note(
+                f"Findings that the saved notebook does not give are left out: {count}. "
+                "To include an edit, save the notebook and run all its cells."
+            )
+
+    @property
+    def _folder(self) -> Path:
+        return self._measured.folder if self._measured else self._stored
 
     @property
     def _output(self) -> Path | None:
@@ -287,26 +305,39 @@ class Study:
         return [plan for name, plan in self._basis.run.manifest.get("experiments", {}).items() if name in names]
 
     @contextmanager
-    def _measuring(self, name: str) -> Iterator["Measured"]:
-        """However it ends, what rested on the data that it replaced or added to is withdrawn."""
-        if not self._measured:
+    def _asking(self, name: str) -> Iterator[None]:
+        """An experiment or a table stops being current before it changes, and whenever the request for it fails."""
+        if not (self._measured or self._replayed):
             raise LabError("This study was opened with measures=False, so it has no run to measure into.")
-        self._basis.cut_short, changes = name, self._measured.journal.changes
-        try:
-            yield self._measured
-            self._basis.cut_short = ""
-        finally:
-            self._basis.run = self.run
-            self._basis.measured(name, replaced := self._measured.journal.changes > changes)
-            if replaced:
-                if count := self._conclusions.withdraw(self._basis.holds):
-                    progress.note(f"  Findings on the earlier data are withdrawn: {count}. Run the cells below again.")
-                self._store_findings()
-                for file in self._measured.folder.glob("figures/*"):
-                    if file.stem not in self._conclusions.pictures:
-                        file.unlink()
 
-    def _conclude(self, finding: findings.Finding, value: object, stated: tuple[str, float | None]) -> pd.DataFrame:
+        def outdate() -> None:
+            self._basis.outdate(name)
+            self._withdraw()
+
+        if self._measured:
+            self._measured.journal.on_change = outdate
+        try:
+            yield
+        except BaseException:
+            outdate()
+            raise
+        finally:
+            if self._measured:
+                self._basis.run = store.read_run(self._folder)
+                self._withdraw()  # what rested on the others of its family
+        self._basis.hand_out(name)
+
+    def _withdraw(self) -> None:
+        """Take back what is no longer current. A finished run keeps its files, which agree with its own data."""
+        if count := self._conclusions.withdraw(self._basis.holds):
+            progress.note(f"  Findings on the earlier data are withdrawn: {count}. Run the cells below again.")
+        if self._output and not (self._measured and self._measured.manifest["concluded"]):
+            self._store_findings()
+            figures = [file for file in self._output.glob("figures/*") if file.stem not in self._conclusions.pictures]
+            for file in (*figures, self._output / "report.html", self._output / "executed.ipynb"):
+                file.unlink(missing_ok=True)
+
+    def _conclude(self, finding: findings.Finding, value: object, stated: float | None = None) -> pd.DataFrame:
         self._watch.check()
         self._conclusions.add(finding, self._basis.of(value), stated)
         self._store_findings()
@@ -315,11 +346,9 @@ class Study:
 
     def _store_findings(self) -> None:
         if self._measured and self._measured.manifest["concluded"]:
-            adds, lacks = self._conclusions.compared_with(self._measured.folder)
-            if not adds:
+            if not self._conclusions.adds_to(self._measured.folder):
                 return
-            if lacks:
-                self._measured.journal.protect()
+            self._measured.journal.protect()
         if self._output:
             self._output.mkdir(parents=True, exist_ok=True)
             store.write_table(self._output, "findings", findings.table(self._conclusions.rows))
