@@ -21,34 +21,39 @@ interval. The value of a claim that is not testable is what this machine measure
 """
 # study, how its claim begins, and the README's sentence
 HEADLINES = [
-    ("socket_vs_tcp", "A socket gives", "With the CPUs full, a Unix socket gives **{}** times the QPS of TCP."),
+    (
+        "socket_vs_tcp",
+        "A socket gives",
+        "With the CPUs full, a client on the same machine gets **{}** times as many queries a second through a Unix "
+        "socket as through TCP.",
+    ),
     (
         "trx_list_contention",
         "Beside 4000 open readers, xtradb-5.6",
-        "Open transactions slow down MySQL 5.5's readers, because each snapshot walks their list. Beside 4,000 that "
-        "sit still, Percona's cure keeps **{}** times as large a share of its own throughput.",
+        "In MySQL 5.5 every read looks through all open transactions, so even idle ones slow it down. Percona's cure "
+        "keeps **{}** times as much of its speed beside 4,000 of them.",
     ),
     (
         "trx_list_contention",
         "At 4096 connections",
-        "With 4,096 busy connections in their place, that factor is **{}**.",
+        "Beside 4,096 busy connections, the same cure keeps **{}** times as much. This figure varies between runs.",
     ),
     (
         "flushing_tuning",
         "With the article's flush method",
-        "Under TPC-C on an emulated disk, ten times the `innodb_io_capacity` ends MySQL 5.5's write stalls, and gives "
-        "**{}** times the tpmC, where the article had 1.26. Under direct I/O, a database this small gains little "
-        "or nothing.",
+        "MySQL 5.5 stalls under steady writes when it saves its changed pages too slowly. Letting it write ten times "
+        "as many (`innodb_io_capacity`) ends the stalls, and gives **{}** times as many TPC-C orders a minute. The "
+        "size follows from our emulated disk, and under direct I/O a database this small gains little or nothing.",
     ),
     (
         "versions",
         "mysql-9 against",
-        "On one connection, MySQL 9 gives **{}** times the QPS of MySQL 5.5, over twelve simple statements.",
+        "Newer is slower on one connection: MySQL 9 runs twelve simple statements at **{}** times the speed of 5.5.",
     ),
     (
         "code_layout",
         "The optimized server gives",
-        "Rearranging the server's machine code with LLVM BOLT gives **{}** times the QPS.",
+        "The same server runs **{}** times as fast once LLVM BOLT has put its busiest machine code close together.",
     ),
     (
         "tuning_session",
