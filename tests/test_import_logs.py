@@ -130,7 +130,7 @@ def test_many_runs_keep_the_order_of_the_file(tmp_path):
 )
 def test_runs_without_a_header_are_told_apart_and_keep_their_threads(kept, intervals):
     runs = parsed(kept * 3)
-    assert [(run.trial["threads"], run.trial["tps"], len(run.intervals)) for run in runs] == [
+    assert [(run.trial["threads"], run.trial["tps"], len(logged.interval_table([run]))) for run in runs] == [
         (8, 399.87, intervals)
     ] * 3
 
@@ -145,9 +145,9 @@ def test_a_summary_cut_down_to_one_line_a_run():
 )
 def test_a_run_that_died_is_kept_as_failed_and_spoils_no_other(reader, log, end):
     died, lived = parsed(log[: log.index(end)] + "FATAL: Lost connection\n" + log, reader)
-    assert (died.trial["status"], len(died.intervals)) == ("failed", 3)
+    assert (died.trial["status"], len(logged.interval_table([died]))) == ("failed", 3)
     assert not died.trial.keys() & {"tps", "tpmc"}
-    assert (lived.trial["status"], len(lived.intervals)) == ("ok", 3)
+    assert (lived.trial["status"], len(logged.interval_table([lived]))) == ("ok", 3)
 
 
 def test_runs_that_never_connected_are_each_kept():
@@ -178,19 +178,19 @@ def test_a_cut_off_interval_is_left_out_and_noted(tmp_path):
 
 def test_lines_wrapped_by_a_terminal_keep_their_throughput():
     (run,) = parsed(re.sub(r"(?m)^(.{80})(?=.)", r"\1\n", SYSBENCH))
-    assert list(run.intervals["qps"]) == [9600, 0, 14400]
+    assert list(logged.interval_table([run])["qps"]) == [9600, 0, 14400]
 
 
 def test_a_late_interval_stays_with_its_run():
     late = "[ 4s ] thds: 8 tps: 5.00 qps: 9.00 (r/w/o: 9.00/0.00/0.00) lat (ms,95%): 1.00 err/s: 0.00 reconn/s: 0.00\n"
     (run,) = parsed(SYSBENCH.replace("General statistics", late + "General statistics"))
-    assert (list(run.intervals["t_s"]), run.trial["p95_ms"]) == ([1, 2, 3, 4], 21.5)
+    assert (list(logged.interval_table([run])["t_s"]), run.trial["p95_ms"]) == ([1, 2, 3, 4], 21.5)
 
 
 def test_a_checkpoint_report_is_not_a_run():
     report = "[ 1s ] Checkpoint report:\n" + SYSBENCH[SYSBENCH.index("Latency hist") :].replace("399.87", "480.00")
     (run,) = parsed(SYSBENCH.replace("[ 2s ] thds", report + "[ 2s ] thds"))
-    assert (run.trial["tps"], len(run.intervals), len(run.latency)) == (399.87, 3, 3)
+    assert (run.trial["tps"], len(logged.interval_table([run])), len(logged.latency_table([run]))) == (399.87, 3, 3)
 
 
 def test_prepare_and_cpu_tests_are_not_database_runs():
@@ -212,7 +212,7 @@ def test_the_csv_hook_alone_has_a_percentile_of_no_name(tmp_path):
 
 def test_tpcc_rates_survive_lines_cut_from_the_middle():
     (run,) = parsed(TPCC.replace("  30, trx", "...\n3600, trx"), tpcc)
-    assert list(run.intervals["tps"]) == [120, 0, 150]
+    assert list(logged.interval_table([run])["tps"]) == [120, 0, 150]
 
 
 def test_tpcc_errors_count_retries_and_its_mean_needs_the_length_of_the_ramp_up():

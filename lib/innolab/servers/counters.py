@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from innolab.errors import LabError, TrialFailed
 from innolab.results.metrics import VARIABLES, from_monitor, from_status
 from innolab.servers import dialect
-from innolab.servers.connection import Connection
+from innolab.servers.connection import Connection, SqlError
 from innolab.servers.instance import Instance
 from innolab.workloads.lexer import GAP
 
@@ -82,7 +81,5 @@ def if_allowed(session: Connection, sql: str) -> list[tuple]:
     """No rows where the account lacks the privilege."""
     try:
         return session.send(sql)  # other people's statements are in the answer
-    except TrialFailed:
-        raise
-    except LabError:
+    except SqlError:
         return []

@@ -30,7 +30,7 @@ class Difference(NamedTuple):
 
 class Unexamined(NamedTuple):
     subject: str
-    why: str
+    why: str  # in words that hold no value
 
 
 def table(differences: Iterable[Difference]) -> pd.DataFrame:

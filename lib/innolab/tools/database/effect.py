@@ -14,7 +14,6 @@ from innolab.workloads.datasets import Change, Dataset
 
 NO_CHANGE = "There is no change to try. Give change_sql, change_settings or two engines."
 
-_REDO = {"innodb_redo_log_capacity", *dialect.OLDER_REDO}
 _GLOBAL = re.compile(r"SET\b(.*,)?\s*(@@)?(GLOBAL|PERSIST\w*)[.\s]+[\w`.]+ ?:?=", re.IGNORECASE)
 _DEFINES = re.compile(r"CREATE|ALTER|DROP|RENAME|TRUNCATE|OPTIMIZE|ANALYZE.* (HISTOGRAM|PERSISTENT)", re.IGNORECASE)
 _HOW = re.compile(r"\b(ALGORITHM|LOCK) ?= ?\w+ ?,|, ?(ALGORITHM|LOCK) ?= ?\w+ ?$", re.IGNORECASE)
@@ -60,12 +59,11 @@ def _unbracketed(text: str) -> str:
 def check_before(baseline: Baseline, wanted: Mapping[str, Any]) -> None:
     """The side without the change must have the user's own value of each setting that changes."""
     names = {str(name).strip().lower().replace("-", "_") for name in wanted}
-    for line in baseline.report.query("action == 'reduced'").itertuples():
-        if line.option in names or (line.option in _REDO and names & _REDO):
-            raise LabError(
-                f"A change of {line.option} cannot be tried here: the side without it was reduced to {line.value} "
-                f"{line.why}. Use a larger machine, or scale both values and the data down."
-            )
+    for line in baseline.reduced(names):
+        raise LabError(
+            f"A change of {line.option} cannot be tried here: the side without it was reduced to {line.value} "
+            f"{line.why}. Use a larger machine, or scale both values and the data down."
+        )
 
 
 def settings_differ(engine: Engine, baseline: Baseline, wanted: Mapping[str, Any], after: Mapping[str, str]) -> bool:

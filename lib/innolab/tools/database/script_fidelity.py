@@ -21,6 +21,7 @@ from innolab.errors import LabError
 from innolab.load import fetching
 from innolab.servers.address import Address, lost
 from innolab.tools.database import fidelity
+from innolab.tools.database.difference import Unexamined
 from innolab.tools.database.querylog import scripts as written
 from innolab.tools.database.replay import scripted
 from innolab.tools.database.replay.statements import shortened
@@ -43,11 +44,11 @@ def from_log(script: Script) -> bool:
     return Path(script.source).with_name("statements.csv").is_file() if script.source.endswith(".sql") else False
 
 
-def unexamined(scripts: Sequence[Script]) -> list[tuple[str, str]]:
+def unexamined(scripts: Sequence[Script]) -> list[Unexamined]:
     """What `lab workload` said that these scripts do not cover."""
     files = dict.fromkeys(Path(script.source).with_name("unexamined.csv") for script in scripts if from_log(script))
     lines = [line for file in files if file.exists() for line in textfile.read(file).splitlines()[1:]]
-    return [(subject, why) for subject, why, *_ in (row for row in csv.reader(lines) if len(row) > 1)]
+    return [Unexamined(*row[:2]) for row in csv.reader(lines) if len(row) > 1]
 
 
 def names(scripts: Sequence[Script]) -> dict[str, str]:

@@ -65,14 +65,6 @@ class LoggedRun:
             raise BadLine(self.line, f"the limit is {MAX_RUNS:,} runs in a file. Split it.")
         runs.append(self)
 
-    @property
-    def intervals(self) -> pd.DataFrame:
-        return interval_table([self]).drop(columns="trial_id")
-
-    @property
-    def latency(self) -> pd.DataFrame:
-        return latency_table([self]).drop(columns="trial_id")
-
 
 def interval_table(runs: Sequence[LoggedRun]) -> pd.DataFrame:
     table = _stack([run.interval_rows for run in runs], INTERVAL)

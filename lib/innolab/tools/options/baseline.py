@@ -1,6 +1,6 @@
 """A configuration that changes are tried against."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -15,15 +15,16 @@ from innolab.tools.options import spelling, vetting
 
 REPORT_COLUMNS = ["where", "option", "value", "action", "why"]
 _NO_CHANGE = "baseline"
+_REDO = {"innodb_redo_log_capacity", *dialect.OLDER_REDO}
 _FLAGS = {"log_bin": "ON", "skip_log_bin": "OFF"}  # in a file, log_bin=OFF would name the log OFF
 
 
 @dataclass(frozen=True, eq=False)
 class Baseline:
     report: pd.DataFrame = field(repr=False)  # what became of each option, and what the lab must do without
-    _engine: Engine
+    engine: Engine
     _settings: Mapping[str, Any]
-    _variables: Mapping[str, str] = field(repr=False)  # as the running server shows them
+    variables: Mapping[str, str] = field(repr=False)  # as the running server shows them
     _options: Mapping[str, Any] = field(repr=False)
     _check: Callable[[str, str], None] = field(repr=False)  # refuses a setting that cannot be tried here
 
@@ -32,14 +33,10 @@ class Baseline:
         """The keywords with which Study.measure runs the arms that `arm` makes."""
         return {**self._options, "settings": self._settings_for, "strict": False, "read_back": self._reader}
 
-    @property
-    def engine(self) -> Engine:
-        return self._engine
-
-    @property
-    def variables(self) -> Mapping[str, str]:
-        """As the running server shows them."""
-        return self._variables
+    def reduced(self, names: Collection[str]) -> list[Any]:
+        """The report's rows for those of the settings that were reduced to fit this machine."""
+        meant = {*names, *_REDO} if _REDO.intersection(names) else names
+        return [row for row in self.report.itertuples() if row.action == "reduced" and row.option in meant]
 
     def arm(self, wanted: Mapping[str, Any] | str) -> dict[str, Any]:
         """An arm with a factor for each wanted setting. `wanted` can also be the `changes` of an earlier arm.
@@ -48,20 +45,20 @@ class Baseline:
         from the baseline, in this engine's words; `was`, their values before; and `risk`, the durability given up.
         """
         factors = dict(_vetted(*item) for item in (_parsed(wanted) if isinstance(wanted, str) else wanted).items())
-        native, lacking = dialect.translate(self._engine, factors)
+        native, lacking = dialect.translate(self.engine, factors)
         if lacking:
-            raise LabError(f"{self._engine.name} has no setting {lacking[0]}.")
+            raise LabError(f"{self.engine.name} has no setting {lacking[0]}.")
         native.pop("server_id", None)
-        for name, winner in spelling.ignored(self._engine, {*self._settings, *native}).items():
+        for name, winner in spelling.ignored(self.engine, {*self._settings, *native}).items():
             if name in native:
-                raise LabError(f"{self._engine.name} ignores {name} when {winner} is set. Make {winner} the knob.")
+                raise LabError(f"{self.engine.name} ignores {name} when {winner} is set. Make {winner} the knob.")
         changes = self._differing(native)
         for name, value in changes.items():
             self._check(name, value)
         before = [*changes, *(["innodb_redo_log_capacity"] if set(dialect.OLDER_REDO) & set(changes) else [])]
         return {
             "changes": _lines(changes),
-            "was": "; ".join(_line(n, _text(n, self._variables[n])) for n in before if n in self._variables),
+            "was": "; ".join(_line(n, _text(n, self.variables[n])) for n in before if n in self.variables),
             "risk": _risks(changes),
             **factors,
         }
@@ -70,7 +67,7 @@ class Baseline:
         return {
             name: _text(name, value)
             for name, value in sorted(native.items())
-            if dialect.normal(value) != dialect.normal(self._variables.get(name))
+            if dialect.normal(value) != dialect.normal(self.variables.get(name))
         }
 
     def _reader(self, arm: Mapping[str, Any]) -> Callable[[Mapping[str, str]], dict[str, str]]:

@@ -14,9 +14,10 @@ from innolab.servers.public import Server
 from innolab.servers.sandbox import Sandbox
 from innolab.tools.tracing import stepper
 from innolab.tools.tracing.following import Client, Followed, follow
+from innolab.workloads import lexer
 
 Sql = str | Sequence[str]
-_COMMENTS = r"(?:\s|\(|/\*.*?\*/|(?:--|#)[^\n]*)*"
+_COMMENTS = rf"(?:[\s(]|{lexer.COMMENT})*+"
 _READ = re.compile(rf"{_COMMENTS}SELECT\b(?!.*(?:\bINTO\b|:=|\bGET_LOCK\b))", re.IGNORECASE | re.DOTALL)
 _WRITE = re.compile(rf"{_COMMENTS}(?:INSERT|UPDATE|DELETE|REPLACE|WITH)\b", re.IGNORECASE | re.DOTALL)
 _CANNOT_ROLL_BACK = """

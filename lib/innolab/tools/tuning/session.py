@@ -14,7 +14,6 @@ from innolab.analysis.intervals import Estimate
 from innolab.analysis.rates import rates
 from innolab.errors import LabError
 from innolab.results.run import Run
-from innolab.servers import dialect
 from innolab.study.study import Study
 from innolab.tools.live.stalls import stalls
 from innolab.tools.options.baseline import Baseline
@@ -210,14 +209,11 @@ class Tuning:
         """A setting that was reduced to fit is not tuned, or a value below the user's own could pass for a gain."""
         assert self.baseline
         arm = self.baseline.arm(wanted)
-        changed = {line.partition("=")[0] for line in parts(arm["changes"])}
-        redo = {"innodb_redo_log_capacity", *dialect.OLDER_REDO}
-        for row in self.baseline.report.query("action == 'reduced'").itertuples():
-            if changed & (redo if row.option in redo else {row.option}):
-                raise LabError(
-                    f"{row.option} cannot be tuned here, since the baseline's was reduced {row.why}. "
-                    "Tune it on a machine that can hold the real value."
-                )
+        for row in self.baseline.reduced([line.partition("=")[0] for line in parts(arm["changes"])]):
+            raise LabError(
+                f"{row.option} cannot be tuned here, since the baseline's was reduced {row.why}. "
+                "Tune it on a machine that can hold the real value."
+            )
         return arm
 
     def _claim(self) -> findings.Claim:

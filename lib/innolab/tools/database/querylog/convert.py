@@ -16,9 +16,10 @@ import yaml
 from innolab import paths
 from innolab.errors import LabError
 from innolab.results.folder import write_table
+from innolab.tools.database.difference import Unexamined
 from innolab.tools.database.fidelity import UNLOGGED
 from innolab.tools.database.querylog import events, scripts
-from innolab.tools.database.querylog.coverage import Coverage, Unexamined, counted
+from innolab.tools.database.querylog.coverage import Coverage, counted
 from innolab.tools.database.querylog.patterns import Pattern
 from innolab.tools.database.querylog.transactions import Collector, Shape
 from innolab.tools.database.restoring import SYSTEM
@@ -49,7 +50,7 @@ def convert(logs: Sequence[Path], out: Path, database: str = "", most_scripts: i
         )
     unexamined = _unexamined(collector, coverage)
     with _private(out) as folder:
-        write_table(folder, "unexamined", pd.DataFrame(unexamined, columns=["subject", "why"]))
+        write_table(folder, "unexamined", pd.DataFrame(unexamined, columns=Unexamined._fields))
         write_table(folder, "statements", _account(collector))
         _write_scripts(kinds, folder, database, settings)
     lacking = [f"The scripts do not cover {subject}: {why}." for subject, why in unexamined]
@@ -176,15 +177,15 @@ def _summary(collector: Collector, kinds: _Kinds, database: str) -> Iterator[str
         yield f"The log holds 1 in {' or '.join(map(str, sorted(collector.rates)))}, and the weights allow for that."
 
 
-def _unexamined(collector: Collector, coverage: Coverage) -> Unexamined:
+def _unexamined(collector: Collector, coverage: Coverage) -> list[Unexamined]:
     """What the log itself lacks. The statements that it has and the scripts lack are in statements.csv."""
-    found = [(UNLOGGED, why)] if (why := coverage.partial()) else []
+    found = [Unexamined(UNLOGGED, why)] if (why := coverage.partial()) else []
     if collector.unconnected:
         why = "the log names no connection or samples single statements, so each runs alone"
-        found.append((f"the transactions of {counted(collector.unconnected, 'statement')}", why))
+        found.append(Unexamined(f"the transactions of {counted(collector.unconnected, 'statement')}", why))
     if collector.too_long:
         why = "the statements of so long a transaction each run alone"
-        found.append((f"{counted(collector.too_long, 'long transaction')} as a whole", why))
+        found.append(Unexamined(f"{counted(collector.too_long, 'long transaction')} as a whole", why))
     return found + coverage.unexamined()
 
 

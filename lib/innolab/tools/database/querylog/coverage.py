@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 from math import inf
 
+from innolab.tools.database.difference import Unexamined
 from innolab.tools.database.querylog.events import DUMP_OPENS, RESTART, Event, logged
-
-Unexamined = list[tuple[str, str]]  # a subject and why, in words that hold no value
 
 THRESHOLD_S = 0.001  # a log with nothing faster was cut by long_query_time
 _ROUND_US, _EDGE = 100, 5  # a lower threshold is a multiple of the first, with so many different times just above it
@@ -71,14 +70,14 @@ class Coverage:
         edge = first // _ROUND_US * _ROUND_US
         return first < 1e6 and first <= 1.01 * edge and last <= 1.1 * edge
 
-    def unexamined(self) -> Unexamined:
+    def unexamined(self) -> list[Unexamined]:
         found = []
         if self._fast and (count := len(self._slow - self._fast)) and not self.partial():
             why = "the log has only slow ones, as from a connection that was opened before long_query_time was set to 0"
-            found.append((f"the fast statements of {counted(count, 'connection')}", why))
+            found.append(Unexamined(f"the fast statements of {counted(count, 'connection')}", why))
         if self._jumps:
             why = f"the log's clock jumps back at {counted(self._jumps, 'place')}, and it was read as it stands"
-            found.append(("the order of the statements", why))
+            found.append(Unexamined("the order of the statements", why))
         return found
 
 

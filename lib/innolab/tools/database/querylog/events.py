@@ -95,10 +95,6 @@ def _local_time(parts: tuple[str, ...]) -> int:
     return int(datetime(2000 + year, month, day, hour, minute, second, tzinfo=UTC).timestamp())
 
 
-def read(stream: Stream) -> Iterator[Event]:
-    return read_all([stream])
-
-
 def read_all(streams: Iterable[Stream]) -> Iterator[Event]:
     """The files of one server as one log, in the order of their times, whatever order they are given in."""
     if len(streams := list(streams)) > 1:

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from innolab.tools.database.querylog.coverage import Unexamined, counted
+from innolab.tools.database.difference import Unexamined
+from innolab.tools.database.querylog.coverage import counted
 from innolab.tools.database.querylog.events import COMMAND, Event, logged
 from innolab.tools.database.replay import meeting
 from innolab.tools.database.replay.statements import Statement, Statements
@@ -41,15 +42,15 @@ class Beginning:
             return not sql.upper().startswith("ROLLBACK")
         return connection not in self._open and bool(meeting.MAY_WRITE.match(sql))
 
-    def unexamined(self, later: Sequence[Statement]) -> Unexamined:
+    def unexamined(self, later: Sequence[Statement]) -> list[Unexamined]:
         known = {one.fingerprint for one in later}
         found = [
-            (one.name, "the log has it only before the dump was taken, and the replay begins there")
+            Unexamined(one.name, "the log has it only before the dump was taken, and the replay begins there")
             for one in self._earlier.named()
             if (one.reads or meeting.MAY_WRITE.match(one.text)) and one.fingerprint not in known
         ]
         if any(meeting.MAY_WRITE.match(one.text) for one in later) and (why := self._doubt()):
-            found.append(("the moment of the dump", why))
+            found.append(Unexamined("the moment of the dump", why))
         return found
 
     def _doubt(self) -> str:

@@ -16,6 +16,7 @@ from innolab.tools.database import contents, definitions, gate
 from innolab.tools.database.replay import player
 from innolab.tools.database.replay.scratch import ScratchFile
 from innolab.tools.database.replay.tape import Tape
+from innolab.workloads import lexer, values
 
 _MOST_EXPLAINED, _PLANS = 1000, 3  # kinds of statement, and executions of each
 _LONGEST_EXPLAINED = 250_000  # characters, which fit the smallest max_allowed_packet
@@ -84,7 +85,7 @@ def run(tape: Tape, server: Sandbox, doing: str, earlier: Sequence[Pass] = ()) -
     with server.connect() as session:
         session.lift_limits()
         plans, schema = _plans(tape, server), definitions.read(session)
-        session.rows(f"SET GLOBAL slow_query_log_file = '{_sql(str(server.folder))}/slow.log'")
+        session.rows(f"SET GLOBAL slow_query_log_file = {values.literal(str(server.folder / 'slow.log'))}")
         for setting in _LOGGING:
             with suppress(SqlError):  # this engine lacks it
                 session.rows(f"SET GLOBAL {setting}")
@@ -117,10 +118,6 @@ def play(tape: Tape, server: Sandbox, doing: str, end: int, like: Pass | None) -
     return playing
 
 
-def _sql(text: str) -> str:
-    return text.replace("\\", "\\\\").replace("'", "''")
-
-
 def _sorts_groups(session: Connection) -> bool:
     try:
         return bool(session.rows("SELECT 1 FROM (SELECT 1 AS n) t GROUP BY n ASC"))
@@ -144,7 +141,7 @@ def _column(told: str, place: int, statement: str) -> Column:
     """A name is shown if it is that of a table's column, or stands in the statement outside its values."""
     family, is_the_tables, name = _FAMILIES[told[0]], told[1] == "\1", told[2:]
     in_statement = re.search(rf"(?<![\w$]){re.escape(name)}(?![\w$])", statement, re.IGNORECASE)
-    is_safe = (is_the_tables and re.fullmatch(r"[^\W\d][\w$]*", name)) or (name and in_statement)
+    is_safe = (is_the_tables and re.fullmatch(lexer.WORD, name)) or (name and in_statement)
     return Column(name, name if is_safe else f"number {place + 1}", family)
 
 

@@ -63,7 +63,7 @@ def compare(passes: Passes, unfit: Mapping[int, str], play: ties.Play) -> Compar
     uses = [definitions.use(statements[at], indexes[at], before.schema) for at in compared]
     unexamined = [
         *definitions.untried(before.schema, after.schema, uses, passes.same_engine),
-        *map(Unexamined._make, dict.fromkeys([*before.tape.unexamined, *after.tape.unexamined])),
+        *dict.fromkeys([*before.tape.unexamined, *after.tape.unexamined]),
         *(Unexamined(statements[at].name, why) for at, why in unfit.items() if not statements[at].missed),
         *(
             Unexamined(statements[at].name, why)

@@ -1,7 +1,7 @@
 """The user's replacements for statements of the log, which keep the values of each execution."""
 
 import re
-import shutil
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,8 +10,8 @@ import yaml
 from innolab import paths, textfile
 from innolab.errors import LabError
 from innolab.tools.database import gate
-from innolab.tools.database.querylog.coverage import Unexamined
-from innolab.tools.database.replay.scratch import ScratchFile
+from innolab.tools.database.difference import Unexamined
+from innolab.tools.database.replay import copies
 from innolab.tools.database.replay.tape import Tape, localised, read_text
 from innolab.workloads import lexer
 
@@ -56,8 +56,6 @@ class Rewrite:
 def read(name: str) -> list[Rewrite]:
     try:
         pairs = yaml.safe_load(textfile.read(paths.locate(name)))
-    except OSError as error:
-        raise LabError(f"Cannot read {name}: {error.strerror}.") from None
     except yaml.YAMLError as error:
         line = f", line {mark.line + 1}," if (mark := getattr(error, "problem_mark", None)) else ""
         raise LabError(f"{name}{line} is not valid YAML. Put each statement in quotes.") from None
@@ -77,37 +75,35 @@ def read(name: str) -> list[Rewrite]:
 
 def rewritten(tape: Tape, rewrites: list[Rewrite]) -> Tape:
     """The same steps with other texts."""
-    new = replace(tape, steps_file=ScratchFile(), text_file=ScratchFile())
-    shutil.copyfile(tape.steps_file.path, new.steps_file.path)
-    shutil.copyfile(tape.text_file.path, new.text_file.path)
-    old_steps, steps, database = tape.steps(), new.steps(), tape.database
-    reached = np.zeros(len(old_steps), bool)
-    with tape.text_file.path.open("rb") as old_text, new.text_file.path.open("ab") as text:
-        for written in rewrites:
-            rewrite = Rewrite(localised(written.old, database), localised(written.new, database))
-            pattern, words, count = rewrite.pattern(), _words(rewrite.old), 0
-            alike = [one.number for one in tape.statements if _may_have(localised(one.text, database), words)]
-            for step in np.flatnonzero(np.isin(old_steps["statement"], alike)):
-                if found := pattern.fullmatch(read_text(old_text, old_steps[step])):
-                    steps["text_at"][step] = text.tell()
-                    steps["size"][step] = text.write(rewrite.filled(found.groups()).encode(errors="surrogateescape"))
-                    reached[step], count = True, count + 1
-            if not count:
-                raise LabError(
-                    f"The log has no statement `{gate.statement(written.old)}` to rewrite. Copy it from the column "
-                    "`statement` of rehearsal.csv, or from the log with a ? for each value."
-                )
-    new.unexamined = tape.unexamined + _not_reached(tape, reached)
-    return new
+    reached = np.zeros(len(tape), bool)
+    new = copies.with_texts(tape, (text for rewrite in rewrites for text in _texts(tape, rewrite, reached)))
+    return replace(new, unexamined=tape.unexamined + _not_reached(tape, reached))
 
 
-def _not_reached(tape: Tape, reached: np.ndarray) -> Unexamined:
+def _texts(tape: Tape, written: Rewrite, reached: np.ndarray) -> Iterator[tuple[int, str]]:
+    """Each step that the rewrite fits, with its new text. It is also marked in `reached`."""
+    rewrite = Rewrite(localised(written.old, tape.database), localised(written.new, tape.database))
+    steps, pattern, words, fits = tape.steps(), rewrite.pattern(), _words(rewrite.old), False
+    alike = [one.number for one in tape.statements if _may_have(localised(one.text, tape.database), words)]
+    with tape.text_file.path.open("rb") as file:
+        for step in np.flatnonzero(np.isin(steps["statement"], alike)).tolist():
+            if found := pattern.fullmatch(read_text(file, steps[step])):
+                reached[step] = fits = True
+                yield step, rewrite.filled(found.groups())
+    if not fits:
+        raise LabError(
+            f"The log has no statement `{gate.statement(written.old)}` to rewrite. Copy it from the column "
+            "`statement` of rehearsal.csv, or from the log with a ? for each value."
+        )
+
+
+def _not_reached(tape: Tape, reached: np.ndarray) -> list[Unexamined]:
     """The other executions of each statement that was rewritten."""
     numbers = tape.steps()["statement"]
     total, rewritten = (np.bincount(some, minlength=len(tape.statements)) for some in (numbers, numbers[reached]))
     why = "the rewrite did not reach {:,} of its {:,} executions, which have other values or another wording"
     return [
-        (tape.statements[at].name, why.format(total[at] - rewritten[at], total[at]))
+        Unexamined(tape.statements[at].name, why.format(total[at] - rewritten[at], total[at]))
         for at in np.flatnonzero((rewritten > 0) & (rewritten < total))
     ]
 

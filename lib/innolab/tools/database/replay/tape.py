@@ -13,7 +13,8 @@ import numpy as np
 from innolab import progress
 from innolab.errors import LabError
 from innolab.servers.instance import DATABASE
-from innolab.tools.database.querylog.coverage import Coverage, Unexamined, counted
+from innolab.tools.database.difference import Unexamined
+from innolab.tools.database.querylog.coverage import Coverage, counted
 from innolab.tools.database.querylog.events import COMMAND, RESTART, Event, Logged, logged
 from innolab.tools.database.querylog.sessions import CHARSET, CLOCK
 from innolab.tools.database.replay import meeting, ordering
@@ -74,7 +75,7 @@ class Tape:
     exact: bool  # the log holds the moment of the dump
     notes: list[Change]
     collation: int = 0  # of each connection until it sets its own; 0 is the server's default for utf8mb4
-    unexamined: list[tuple[str, str]] = field(default_factory=list)  # what the replay cannot know or try, and why
+    unexamined: list[Unexamined] = field(default_factory=list)  # what the replay cannot know or try, and why
     partial: str = ""  # why the log is not the whole application, if it is not
 
     def steps(self) -> np.ndarray:
@@ -154,20 +155,19 @@ def record(log: Log, database: str, completed: int | None) -> Tape:
     return Tape(*files, database, statements, writer.counters, bool(dump), notes, 0, unexamined, coverage.partial())
 
 
-def _not_logged(steps: np.ndarray, said: np.ndarray, statements: list[Statement]) -> Unexamined:
+def _not_logged(steps: np.ndarray, said: np.ndarray, statements: list[Statement]) -> list[Unexamined]:
     """What this kind of log does not say, where the statements depend on it."""
     found, general, exact_times = [], np.isnan(said["seconds"]).all(), not np.isnan(said["moment"]).any()
     if general:
-        found.append(
-            ("the rows that the application's statements found", "a general log has no counts to check against")
-        )
+        why = "a general log has no counts to check against"
+        found.append(Unexamined("the rows that the application's statements found", why))
     if general and not exact_times:
         why = "it reads the clock, and the log has local times without their zone, which was taken to be UTC"
-        found += [(one.name, why) for one in statements if re.search(CLOCK, one.text, re.IGNORECASE)]
+        found += [Unexamined(one.name, why) for one in statements if re.search(CLOCK, one.text, re.IGNORECASE)]
     if not exact_times:
         why = "the log has neither ids nor exact times for INSERTs that two connections ran one after the other"
         tables = ordering.raced_inserts(steps, [one.inserts_into for one in statements])
-        found += [(f"the order of any AUTO_INCREMENT ids in {table}", why) for table in tables]
+        found += [Unexamined(f"the order of any AUTO_INCREMENT ids in {table}", why) for table in tables]
     return found
 
 
@@ -331,15 +331,17 @@ class _Writer:
                 self._manual.append(session.first)
                 self._guesses[_MANUAL] += 1
 
-    def unexamined(self, statements: list[Statement]) -> Unexamined:
+    def unexamined(self, statements: list[Statement]) -> list[Unexamined]:
         names = [one.name for one in statements]
-        found = [(names[at], why.format(counted(n, "execution"))) for (at, why), n in self._lost.items() if n]
-        found += [(subject.format(counted(n, noun)), why) for (noun, subject, why), n in self._guesses.items() if n]
+        found = [Unexamined(names[at], why.format(counted(n, "execution"))) for (at, why), n in (+self._lost).items()]
+        for (noun, subject, why), count in (+self._guesses).items():
+            found.append(Unexamined(subject.format(counted(count, noun)), why))
         if self._elsewhere:
-            found.append((f"{counted(self._elsewhere, 'statement')} of other databases", "a replay has one database"))
+            subject = f"{counted(self._elsewhere, 'statement')} of other databases"
+            found.append(Unexamined(subject, "a replay has one database"))
         if self._unnamed:
             why = "the log names no connections, so all ran on one and their transactions may be mixed"
-            found.append(("the connections of the statements", why))
+            found.append(Unexamined("the connections of the statements", why))
         return found
 
     def finish(self) -> tuple[np.ndarray, np.ndarray, list[Statement]]:
