@@ -8,8 +8,8 @@ from innolab.cli import notebooks
 from innolab.tools.tracing import stepper
 
 
-def lesson(name, folder):
-    cells = execute_here(notebooks.load(name), profile="smoke", run_dir=str(folder))
+def lesson(name, folder, **values):
+    cells = execute_here(notebooks.load(name), profile="smoke", run_dir=str(folder), **values)
     findings = lab.read_run(folder).findings.dropna(subset="answer")
     assert len(findings) >= 4 and set(findings.answer) == {"yes"}, findings.to_string()
     return cells
@@ -60,11 +60,13 @@ def test_which_commits_survive(tmp_path):
 @pytest.mark.slow
 def test_what_each_part_of_a_statement_costs(tmp_path):
     require(stepper.missing())
-    cells = lesson("04_anatomy_of_a_query", tmp_path)
+    cells = lesson("04_anatomy_of_a_query", tmp_path, sql="INSERT INTO sbtest1 (k, c, pad) VALUES (10000, 'a', 'b')")
     cost, totals = cells["cost"], cells["totals"]
     assert cost.sum().to_dict() == totals.instructions.to_dict()
     assert (cost["update 1"] > 500).all() and cells["share"]["other"] < 25  # each phase's functions are found
-    assert cells["yours"].query("kind == 'statement'").name.str.contains("SUM").all()
+    assert cells["yours"].query("kind == 'statement'").name.str.contains("INSERT").all()
+    assert cells["spent"].sum() == cells["yours"].end.max() and cells["spent"].idxmax() == "page split"
+    assert "It had to split a full page" in cells["summary"] and cells["spent"]["secondary index"] > 500
 
 
 def test_a_replay_does_not_pass_stored_steps_off_as_new_ones():

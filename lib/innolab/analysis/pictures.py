@@ -14,7 +14,7 @@ import matplotlib.pyplot as plt
 import pandas as pd
 
 from innolab import kernel
-from innolab.analysis import labels
+from innolab.analysis import labels, letters
 from innolab.analysis.style import GREY
 from innolab.results import folder as store
 
@@ -34,14 +34,14 @@ class Picture:
         self, name: str = "", remarks: Sequence[str] = (), data: pd.DataFrame | None = None, stand_ins: str = ""
     ) -> None:
         """Takes over the current figure. With `data`, it is also saved as SVG, beside its numbers."""
-        self._figure, self.name, self._remarks, self._data = plt.gcf(), name, remarks, data
-        self._stand_ins = stand_ins
+        self._figure, self.name, self._data, self._stand_ins = plt.gcf(), name, data, stand_ins
         self._display_id = ""
         self.shown: Shown | None = None  # in a notebook
         if stand_ins:
             line = textwrap.fill(stand_ins, int(self._figure.get_figwidth() * _LETTERS_AN_INCH))
             self._figure.text(0.01, -0.01, line, va="top", fontsize=9, color=GREY, parse_math=False)
         labels.tidy(self._figure)
+        self._remarks = [letters.make_legible(self._figure), *remarks]
         plt.close(self._figure)
 
     def publish(self, folder: Path | None = None, verdicts: Sequence[str] = ()) -> None:

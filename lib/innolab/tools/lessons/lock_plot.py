@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 
-from innolab.analysis import style
+from innolab.analysis import letters, style
 from innolab.errors import LabError
 from innolab.tools.lessons.locks import END, END_OF_PAGE, Row
 from innolab.tools.lessons.wording import plain, shortened, text
@@ -70,6 +70,7 @@ def plot_locks(locks: pd.DataFrame, rows: str = "who", ax: Axes | None = None, s
             _draw_index(panel, own, y, untold)
     if title:
         axes[0].figure.suptitle(plain(title))
+    letters.tell(axes[0])
     return axes[0]
 
 

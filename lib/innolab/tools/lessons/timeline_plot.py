@@ -7,7 +7,7 @@ import matplotlib.pyplot as plt
 import pandas as pd
 from matplotlib.axes import Axes
 
-from innolab.analysis import style
+from innolab.analysis import letters, style
 from innolab.errors import LabError
 from innolab.tools.lessons.wording import counted, plain, text
 
@@ -48,6 +48,7 @@ def plot_timeline(steps: pd.DataFrame, title: str = "") -> Axes:
     ax.tick_params(labeltop=True, labelbottom=False)
     ax.grid(False, axis="y")
     ax.grid(axis="x", color="0.7")
+    letters.tell(ax)
     return ax
 
 

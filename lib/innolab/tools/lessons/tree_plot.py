@@ -7,7 +7,7 @@ import matplotlib.pyplot as plt
 import pandas as pd
 from matplotlib.axes import Axes
 
-from innolab.analysis import style
+from innolab.analysis import letters, style
 from innolab.errors import LabError
 from innolab.tools.lessons.wording import counted, plain, shortened, text
 
@@ -44,6 +44,7 @@ def plot_tree(pages: pd.DataFrame, ax: Axes | None = None, marked: Any = ()) -> 
         rows = tree.loc[tree["level"] == 0, "records"].sum()
         levels = counted(tree["level"].nunique(), "level")
         panel.set(title=plain(f"The index {name}: {counted(rows, 'row')} in {counted(len(tree), 'page')}, {levels}"))
+    letters.tell(panels[0])
     return panels[0]
 
 

@@ -9,7 +9,7 @@ from matplotlib.colors import to_rgba
 from matplotlib.patches import Patch
 from matplotlib.ticker import StrMethodFormatter
 
-from innolab.analysis import style
+from innolab.analysis import letters, style
 
 _LETTERS = 175  # that fit across the chart
 _MOST_LOCKS = 16
@@ -23,6 +23,10 @@ _PHASE_COLOURS = (
     style.RED,
     "#A68A64",
     "#7570B3",
+    "#004D40",
+    "#B2DF8A",
+    "#E7298A",
+    "#000000",
 )
 _LOCK_COLOURS = {"exclusive lock": style.RED, "shared lock": style.SKY}
 
@@ -34,7 +38,7 @@ def plot_trace(timeline: pd.DataFrame, title: str = "") -> tuple[Axes, Axes]:
     locks = timeline[timeline.kind.isin(_LOCK_COLOURS)]
     longest = (locks.end - locks.start).groupby(locks.name).sum().nlargest(_MOST_LOCKS)
     heights = [0.15 * (calls.depth.max() + 3), 0.17 * (len(longest) + 3)]
-    _, (top, bottom) = plt.subplots(2, 1, figsize=(12, sum(heights) + 1.2), sharex=True, height_ratios=heights)
+    _, (top, bottom) = plt.subplots(2, 1, figsize=(12, sum(heights) + 1.7), sharex=True, height_ratios=heights)
     _draw_calls(top, calls, length)
     _draw_locks(bottom, locks[locks.name.isin(longest.index)], timeline[timeline.kind == "system call"], length)
     for start, sql in timeline.loc[timeline.kind == "statement", ["start", "name"]].itertuples(index=False):
@@ -44,6 +48,7 @@ def plot_trace(timeline: pd.DataFrame, title: str = "") -> tuple[Axes, Axes]:
     top.set_title(title)
     bottom.set(xlim=(0, length), xlabel="instructions since the request arrived")
     bottom.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    letters.tell(top)
     return top, bottom
 
 
@@ -61,7 +66,7 @@ def _draw_calls(ax: Axes, calls: pd.DataFrame, length: int) -> None:
                 ax.text(start + length / 600, depth, shown, va="center", size=6.5)
     if len(colours) > 1:
         keys = [Patch(color=colour, label=phase) for phase, colour in colours.items() if phase in set(phases)]
-        ax.legend(handles=keys, loc="lower left", fontsize=8)
+        ax.legend(handles=keys, loc="upper left", bbox_to_anchor=(0, 0), ncols=7, fontsize=8, frameon=False)
     ax.set(ylim=(calls.depth.max() + 1, -2), yticks=[], ylabel="calls, each below its caller")
     ax.grid(False)
 
@@ -80,4 +85,6 @@ def _draw_locks(ax: Axes, locks: pd.DataFrame, system_calls: pd.DataFrame, lengt
     ax.set_yticks(range(len(names) + 1), labels=["system calls", *(name[:36] for name in names)], size=7)
     ax.set_ylim(len(names) + 0.7, -2.2)
     keys = [Patch(color=colour, label=kind) for kind, colour in _LOCK_COLOURS.items()]
-    ax.legend(handles=keys, loc="lower left", fontsize=8)
+    ax.legend(
+        handles=keys, loc="upper left", bbox_to_anchor=(0, 0), borderaxespad=2.2, ncols=2, fontsize=8, frameon=False
+    )
