@@ -39,7 +39,7 @@ HEADLINES = [
         "Beside 4,096 busy connections, the same cure keeps **{}** times as much. This figure varies between runs.",
     ),
     (
-        "flushing_tuning",
+        "flushing_conditions",
         "With the article's flush method",
         "MySQL 5.5 stalls under steady writes when it saves its changed pages too slowly. Letting it write ten times "
         "as many (`innodb_io_capacity`) ends the stalls, and gives **{}** times as many TPC-C orders a minute. The "
