@@ -11,6 +11,7 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 import innolab as lab
@@ -42,9 +43,9 @@ def client() -> None:
             played.counters.set(server.control)
             started = time.monotonic()
             if way == "replay":
-                with player.in_order(played, server, "time") as playing:
+                with player.in_order(played, server, "time", np.full(len(played), np.nan)) as playing:
                     python_s = time.process_time()
-                    playing.play()
+                    playing.play(len(played))
                     python_s = time.process_time() - python_s
             else:
                 login = ["--no-defaults", "-uroot", f"-S{server.address('socket').socket}"]

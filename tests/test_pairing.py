@@ -12,7 +12,7 @@ import innolab as lab
 from helpers import BRIEF, require, status_deltas
 from innolab.host import cpu, topology
 from innolab.load import sysbench
-from innolab.measuring import hosts, limits
+from innolab.measuring import hosts, limits, siblings
 from innolab.planning import plan, setup
 from innolab.planning.design import Design
 
@@ -131,6 +131,58 @@ def test_a_slice_that_the_hypervisor_interrupted_is_run_again_and_not_counted(st
     slices = run.intervals.query("phase != 'warmup'").eval("n = qps * duration_s")
     assert slices.phase.tolist()[:3] == ["measure", "disturbed", "measure"]
     assert run.trials.queries.item() == pytest.approx(slices.query("phase == 'measure'").n.sum(), rel=0.01)
+
+
+def two_cores():
+    cpus = sorted(os.sched_getaffinity(0))
+    require((len(cpus) != 2 or not topology.shares(2)) and "it needs just two cores")
+    return cpus
+
+
+def test_the_test_for_a_shared_core_runs_on_two_cpus_only():
+    cpus = two_cores()
+    assert 0.5 < pd.Series([siblings.slowdown()(*cpus) for _ in range(21)]).median() < 3
+    assert siblings.slowdown()(cpus[0], 1023) == 0 and not siblings.test({cpus[0]})
+
+
+@pytest.mark.slow
+def test_a_pinned_study_leaves_out_rounds_on_a_shared_core_or_measures_again(study, monkeypatch, tmp_path):
+    two_cores()
+    # Only a hypervisor can put two CPUs on one core. The first attempt is all on one, and then one slice in round 2.
+    readings = iter([2.0] * 8 + [1.0, 1.3, 1.0, 1.9] + [1.0] * 4)
+    monkeypatch.setattr(siblings, "slowdown", lambda: lambda cpu, other: next(readings))
+    monkeypatch.setattr(cpu, "stolen_s", lambda: 0)
+    monkeypatch.setattr(cpu.Neighbours, "shares", lambda self: {"steal_pct": 0, "other_cpu_pct": 0})
+    options = BRIEF | {"engine": "mysql-5.5", "threads": 1, "rate": 1000, "seconds": 0.4, "slice_s": 0.1}
+    run = study.measure("load", lab.grid(arm=[1, 2]), pin=True, **options)
+    assert pd.read_csv(tmp_path / "run/disturbed.csv").shared_core_pct.tolist() == [100, 100]
+    phases = run.intervals.query("phase != 'warmup'").groupby("trial_id").phase.agg(list)
+    assert phases.tolist() == [["measure", "shared core", "measure", "measure"]] * 2
+    counted = run.intervals.query("phase == 'measure'").groupby("trial_id").duration_s.sum()
+    assert run.trials.duration_s.tolist() == pytest.approx(counted.tolist(), abs=0.001)
+    said = study.claim("They differ", lab.ratio(run.trials, "qps", {"arm": 2}, {"arm": 1})).why.item()
+    assert f"left out: {run.trials.left_out_pct.mean():.0f}% of the load's time" in said
+
+    readings = iter([1.0, 2.0, 1.3, 1.9])  # a probe has seen every slice, so they all count, and are listed
+    run = study.measure("probed", [{}], pin=True, probes=[pages_read], **options)
+    assert run.table("shared_core").slice.tolist() == [1, 3] and run.trials.left_out_pct.item() == 0
+
+
+def pages_read(server):
+    """The pages that a scan of the secondary index still has to read from the disk."""
+    reads = "SHOW GLOBAL STATUS LIKE 'Innodb_pages_read'"
+    before = int(server.sql(reads).Value.item())
+    server.sql("SELECT SUM(k) FROM sbtest1 FORCE INDEX (k_1)")
+    count = int(server.sql(reads).Value.item()) - before
+    yield
+    return {"trials": {"cold_pages": count}}
+
+
+@pytest.mark.slow
+def test_the_warm_up_reads_every_index(study):
+    data, settings = lab.sbtest(1, 5000), {"innodb_buffer_pool_load_at_startup": "OFF"}
+    options = BRIEF | {"engine": "mysql-8.4", "data": data, "settings": settings, "workload": "DO 1;"}
+    assert study.measure("load", [{}], slice_s=0.05, probes=[pages_read], **options).trials.cold_pages.item() == 0
 
 
 def test_a_process_that_the_lab_did_not_start_counts_as_other_work():

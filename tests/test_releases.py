@@ -3,7 +3,6 @@ import os
 import re
 from contextlib import contextmanager
 
-import numpy as np
 import pandas as pd
 import psutil
 import pytest
@@ -11,14 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import innolab as lab
-from helpers import BRIEF, ROOT, SMALL, execute_here, require
+from helpers import ROOT, SMALL, execute_here, require
 from innolab import progress
 from innolab.cli import notebooks
 from innolab.host import topology
 from innolab.servers import install
 from innolab.servers.engines import Engine
 from innolab.tools.releases import bisection, builds, functions
-from innolab.tools.tracing import placing, stepper
+from innolab.tools.tracing import stepper
 
 QUIET = {"performance_schema": False, "log_bin": False, "innodb_redo_log_capacity": "32M"}
 seeded = settings(derandomize=True, deadline=None, database=None)
@@ -226,20 +225,6 @@ def test_only_the_connections_share_the_clients_cpu():
 
 
 @pytest.mark.slow
-def test_the_slices_after_which_two_cpus_shared_a_core_are_listed(study, monkeypatch):
-    cpus = sorted(os.sched_getaffinity(0))
-    require(stepper.missing() or ((len(cpus) != 2 or not topology.shares(2)) and "it needs just two cores"))
-    assert 0.5 < np.median([placing._slowdown()(*cpus) for _ in range(21)]) < 3
-    assert placing._slowdown()(cpus[0], 1023) == 0
-
-    readings = iter([1.0, 2.0, 1.3, 1.9, 1.0])  # only a hypervisor can put two CPUs on one core
-    monkeypatch.setattr(placing, "_slowdown", lambda: lambda cpu, other: next(readings))
-    options = {"engine": "mysql-5.5", "threads": 1, "rate": 1000, "seconds": 1, "slice_s": 0.2}
-    run = study.measure("load", [{}], probes=[lab.ConnectionsOn(cpus[1])], **BRIEF | options)
-    assert run.table("shared_core").slice.tolist() == [1, 3]
-
-
-@pytest.mark.slow
 def test_a_data_set_that_one_engine_refuses_stops_its_loading_on_the_others():
     data = lab.sbtest(1, 10).then("/*!50700 DO SLEEP(5000) */", "SELECT missing FROM sbtest1")
     with pytest.raises(lab.LabError, match="1054"):
@@ -271,4 +256,4 @@ def test_a_users_scripts_on_their_own_tables_run_and_replay(tmp_path):
         (tmp_path / name).unlink()
     replayed = execute_here(notebooks.load("versions"), mode="replay", run_dir=folder)
     assert replayed["own_writers"] == {"insert"} and replayed["both"].empty
-    assert "too long to trace" in replayed["answer"]
+    assert "too long to trace" in replayed["on_step"]

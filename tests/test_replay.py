@@ -172,7 +172,10 @@ def test_a_rewrite_gets_the_same_values_and_is_compared(tmp_path):
     mine = own(tmp_path, log=slow_log(tmp_path, entries), rewrite=str(tmp_path / "new.yml"))
     seen = mine.rehearse()
     assert seen.result.tolist() == ["same", "different", "in another order"] and seen.plan_changed[0]
-    timed = mine.take_turns(repeats=1, minutes=0, seed=1)
+    study = lab.Study("test", {"run_dir": str(tmp_path / "run"), "engines": ["mariadb"], "profile": "smoke"})
+    alone = study.measure("alone", lab.grid(side=["before", "after"]), **mine.in_turns(1, 0), **mine.options)
+    assert alone.trials.server_id.notna().all() and not alone.intervals.phase.eq("warmup").any()
+    timed = mine.mean_latencies(alone, list(seen.script))
     assert timed.groupby("side").executions.apply(sorted).to_dict() == {"before": [1, 1, 2], "after": [1, 1, 2]}
 
 

@@ -1,9 +1,11 @@
 """What a driver is given and what it gives back."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
+
+import pandas as pd
 
 from innolab.processes import Placement
 from innolab.servers.address import Address
@@ -61,6 +63,9 @@ class Slice:
     script_latency: Counter[tuple[str, float]] = field(default_factory=Counter)
     ticks: list[tuple[int, int]] = field(default_factory=list)  # transactions and their queries, by when they ended
     tick_s: float = TICK_NS / 1e9  # the step of the ticks, of which only whole ones are kept
+    # Of a fixed piece of work:
+    last: bool = False  # the arm has done as much of it as it will
+    tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # which the last slice hands in for the trial
 
     def add(self, other: "Slice") -> None:
         for name in ("seconds", "transactions", "queries", "retries", "backlog", "total_ms"):

@@ -13,7 +13,7 @@ from innolab.errors import FROZEN, TrialFailed
 from innolab.host import cpu, machine
 from innolab.load.drivers import DRIVERS
 from innolab.load.interface import Job, Slice
-from innolab.measuring import checks
+from innolab.measuring import checks, siblings
 from innolab.measuring.tables import Readings, Stretch
 from innolab.planning import clients, support
 from innolab.planning.setup import Setup
@@ -33,6 +33,7 @@ class DrivenArm:
         *,
         seed: int,
         sliced: bool,
+        careful: bool,
         share: tuple[int, ...] = (),
         second: Instance | None = None,
         connections: tuple[int, int] = (0, 0),
@@ -51,12 +52,16 @@ class DrivenArm:
         self._job = job = replace(job, first_serial=spent + connections[0], serials_apart=connections[1])
         self.readings = Readings(server_cpus, client_cpus, job.processes)
         self.after_slice: list[Callable[[], None]] = []  # what its probes have yielded
+        pinned = any(place.cpus for place in self._placements)
+        self._on_one_core = siblings.test(server_cpus | client_cpus) if pinned and careful and server.pid else None
         self._last_warmup: Slice | None = None
         self._next_sample = 0.0  # in seconds of this trial's own load
 
         self.readings.examined = checks.scripts(job, (*setup.beside_scripts, *setup.scripts), self.load.seconds)
         supplied = self.load.supplied
-        self._driver = stack.enter_context(closing((supplied.open if supplied else DRIVERS[self.load.driver])(job)))
+        self._driver = stack.enter_context(
+            closing(supplied.open(job, server) if supplied else DRIVERS[self.load.driver](job))
+        )
         self.readings.columns["prepared"] = self._driver.prepared
         if io := self._driver.io:
             self.readings.columns |= {"io": io, "reply_batch": job.reply_batch if io == "io_uring" else 1}
@@ -82,17 +87,18 @@ class DrivenArm:
         latencies = 0 if self.load.rate else latency_s if self.load.threads == 1 else 20 * latency_s
         return max(latencies + self.load.think_ms / 50, self._driver.shortest_s)
 
-    def run(self, seconds: float, phase: str) -> None:
+    def run(self, seconds: float, phase: str) -> Stretch:
         self.begin(seconds, phase)
         while not self.advance(1):
             pass
         for look in self.after_slice:
             look()
+        return self.readings.stretches[-1]
 
     def begin(self, seconds: float, phase: str) -> None:
         self._seconds, self._phase = seconds, phase
         self._usage: list[np.ndarray] = []
-        self._check_at = min(seconds, 2) / 2 if self._last_warmup is None else math.inf
+        self._check_at = min(seconds, 2) / 2 if not self.readings.stretches else math.inf
         if self.load.sample and not self.readings.clock:
             self._sample(0)
         if self._beside:
@@ -118,16 +124,13 @@ class DrivenArm:
         self._pulse()
         return done is not None
 
-    def discard(self) -> None:
-        """Keep the last stretch in the intervals, and count it nowhere else."""
-        self.readings.stretches[-1] = replace(self.readings.stretches[-1], phase="disturbed")
-
     def _finish(self, done: Slice) -> None:
         beside = self._beside.wait(processes.patience()) if self._beside else Slice()
         if not beside:
             raise TrialFailed(FROZEN)
         usage = self._usage[1] - self._usage[0]
-        self.readings.stretches.append(Stretch(self._phase, self._seconds, done, beside, usage))
+        one_core = self._on_one_core() if self._on_one_core and self._phase == "measure" else None
+        self.readings.stretches.append(Stretch(self._phase, self._seconds, done, beside, usage, one_core))
         self.readings.clock += done.seconds
         if self._phase == "warmup":
             self._last_warmup = done

@@ -11,7 +11,7 @@ from innolab import progress
 from innolab.analysis import fairness
 from innolab.errors import LabError
 from innolab.measuring import repeats
-from innolab.measuring.hosts import Finished, Hosts, is_disturbed
+from innolab.measuring.hosts import Finished, Hosts, disturbance
 from innolab.planning import plan, summary
 from innolab.planning.design import Design, changed, identity
 from innolab.planning.setup import Trial
@@ -150,10 +150,9 @@ def _remark_on(finished: Finished) -> None:
     if reasons := [row["reason"] for row in rows if "reason" in row]:
         progress.note(f"  {len(reasons)} failed in repeat {repeat}: {reasons[0]}")
     elif finished.disturbed:
-        outcome = (
-            "stayed busy, so the last attempt stands" if is_disturbed(finished.group, finished.results) else "was busy"
-        )
-        progress.note(f"  Repeat {repeat} was measured again, because the machine {outcome}; see disturbed.csv.")
+        why = disturbance(finished.group, finished.disturbed[: len(rows)])
+        outcome = " That was no help." if disturbance(finished.group, finished.results) else ""
+        progress.note(f"  Repeat {repeat} was measured again, because {why}; see disturbed.csv.{outcome}")
     for result in finished.results if repeat == 1 else ():
         if (share := result.row.get("failed_pct", 0)) >= 0.1:
             progress.note(f"  In one arm, {share:.1f}% of the transactions failed ({result.row['failed_scripts']}).")

@@ -5,7 +5,7 @@ import random
 import shlex
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from itertools import accumulate, islice
 from subprocess import DEVNULL
@@ -20,6 +20,7 @@ from innolab.measuring.driving import DrivenArm
 from innolab.planning.plan import Group, connections
 from innolab.planning.setup import Setup, Trial
 from innolab.servers import engines, snapshots
+from innolab.servers.connection import SqlError
 from innolab.servers.instance import Instance, WontStart
 from innolab.servers.public import Server
 from innolab.servers.sandbox import Sandbox
@@ -128,6 +129,7 @@ def _measure(group: Group, servers: list[Instance], stack: ExitStack, pulse: Cal
             pulse,
             seed=group.seed * 1000 + 2 * trial.arm_id,
             sliced=bool(group.slice_s),
+            careful=group.design.careful,
             share=share,
             second=second.get(trial.arm_id),
             connections=places[trial.arm_id],
@@ -142,7 +144,9 @@ def _measure(group: Group, servers: list[Instance], stack: ExitStack, pulse: Cal
         if callable(look := _advance(probe)):
             arm.after_slice.append(look)
     neighbours = cpu.Neighbours()
-    if group.slice_s:
+    if group.slice_s and arms[0].load.in_step_s:
+        pairing.in_step(arms, group.slice_s, order)
+    elif group.slice_s:
         pairing.take_turns(arms, group.slice_s, order, group.design.careful)
     elif group.side_by_side:
         pairing.side_by_side(arms, arms[0].load.seconds, "measure", order)
@@ -180,6 +184,8 @@ def _bound(trials: list[Trial], server: Instance) -> dict[int, Setup]:
 
 
 def _warm_up(arms: list[DrivenArm], group: Group, order: random.Random) -> None:
+    if arms[0].load.in_step_s:  # all of that work is to be timed
+        return None
     if group.side_by_side:
         return pairing.side_by_side(arms, max(arms[0].load.warmup_s, 0.05), "warmup", order)
     for arm in arms:
@@ -209,17 +215,32 @@ def _result(
 
 
 def _prepare(server: Instance, setup: Setup, group: Group, stack: ExitStack) -> None:
-    if (group.slice_s or group.side_by_side) and setup.fits_in(server.variables["innodb_buffer_pool_size"]):
-        with server.connect() as session:
-            session.lift_limits()
-            for table in snapshots.tables(session):
-                session.rows(f"CHECKSUM TABLE {table}")  # reads every row into the buffer pool
+    if group.slice_s or (not setup.server.existing and (group.design.paired or setup.load.supplied)):
+        _read_into_memory(server, setup)
     if setup.server.companion:
         _start_companion(setup.server.companion.replace("{pid}", str(server.pid)), stack)
     if setup.server.hold:
         stack.enter_context(server.address(setup.load.transport).sockets(setup.server.hold))
     if server.disk:
         server.disk.switch_on(server.control)
+
+
+def _read_into_memory(server: Instance, setup: Setup) -> None:
+    """Every row and every index, if they fit. The size of a dump is only a guess, so the server is asked."""
+    pool_bytes = int(server.variables["innodb_buffer_pool_size"])
+    size = "SELECT SUM(data_length + index_length) FROM information_schema.tables WHERE table_schema = DATABASE()"
+    with server.connect() as session:
+        session.lift_limits()
+        if not setup.fits_in(pool_bytes) and int(session.rows(size)[0][0] or 0) >= pool_bytes:
+            return
+        for table in snapshots.tables(session):
+            session.rows(f"CHECKSUM TABLE {table}")
+            for index in {row[2] for row in session.rows(f"SHOW INDEX FROM {table}") if row[10] == "BTREE"} - {
+                "PRIMARY"
+            }:
+                # For COUNT(*), MySQL 8 reads the table, whichever index is named.
+                with suppress(SqlError):  # an invisible index
+                    session.rows(f"SELECT SUM(1) FROM {table} FORCE INDEX (`{index.replace('`', '``')}`)")
 
 
 def _start_companion(command: str, stack: ExitStack) -> None:

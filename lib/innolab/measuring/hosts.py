@@ -5,12 +5,13 @@ import os
 import socket
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
+from statistics import mean
 from typing import Any, Protocol, TypeVar
 
 from innolab import locks
 from innolab.host import machine
 from innolab.measuring.group import run_group
-from innolab.measuring.limits import DISTURBED_PCT, READABLE_S
+from innolab.measuring.limits import DISTURBED_PCT, READABLE_S, SHARED_CORE_PCT
 from innolab.planning.plan import Block, Group
 from innolab.store.journal import Measurement
 
@@ -38,7 +39,7 @@ class Hosts(Protocol):
 
 class ThisMachine:
     def __init__(self) -> None:
-        self._quiet = True  # false while measuring again has been no help
+        self._lasting = ""  # a disturbance against which measuring again has been no help
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         with locks.machine():
@@ -54,21 +55,25 @@ class ThisMachine:
         """The last attempt counts, and the ones before it are kept. No result is looked at, only the neighbours."""
         earlier: list[Measurement] = []
         results = run_group(group, pulse)
-        for _ in range(_FURTHER_ATTEMPTS * self._quiet):
-            if is_disturbed(group, results):
+        for _ in range(_FURTHER_ATTEMPTS):
+            if disturbance(group, results) not in ("", self._lasting):
                 earlier, results = earlier + results, run_group(group, pulse)
-        self._quiet = not is_disturbed(group, results)
+        self._lasting = disturbance(group, results)
         return results, earlier
 
     def close(self) -> None:
         pass
 
 
-def is_disturbed(group: Group, results: Sequence[Measurement]) -> bool:
+def disturbance(group: Group, results: Sequence[Measurement]) -> str:
     """An existing server may be one of the neighbours, and a very short load gives too coarse a reading."""
     rows = [result.row for result in results]
     readable = sum(row.get("duration_s", 0) for row in rows) >= READABLE_S and not group.trials[0].setup.server.existing
-    return group.design.careful and readable and rows[0]["steal_pct"] + rows[0]["other_cpu_pct"] > DISTURBED_PCT
+    if not group.design.careful or not readable:
+        return ""
+    if max(row.get("steal_pct", 0) + row.get("other_cpu_pct", 0) for row in rows) > DISTURBED_PCT:
+        return "the machine was busy"
+    return "two CPUs shared a core" if mean(row.get("shared_core_pct", 0) for row in rows) > SHARED_CORE_PCT else ""
 
 
 def host_key(salt: str) -> str:

@@ -6,6 +6,7 @@ import pandas as pd
 
 _FULL = 0.8
 DISTURBED_PCT = 20  # of the CPUs, taken by the hypervisor and other processes together
+SHARED_CORE_PCT = 67  # of a trial, beyond which too little of it ran on two cores
 READABLE_S = 0.5  # a shorter load gives too coarse a reading of that share
 
 
@@ -46,10 +47,16 @@ def limit(
 
 
 def disturbance(trials: pd.DataFrame) -> str:
-    """A sentence on the trials that count although they were disturbed. An existing server is itself other work."""
+    """What disturbed the trials that count, and what was left out of them. An existing server is itself other work."""
     together = trials.groupby(["experiment", "repeat"])["duration_s"].transform("sum")
     own = trials[trials["server_cpu_us"].notna() & (together >= READABLE_S)]
     taken = own.reindex(columns=["steal_pct", "other_cpu_pct"]).sum(axis=1)
-    if not (count := (taken > DISTURBED_PCT).sum()):
-        return ""
-    return f"Other work took over {DISTURBED_PCT}% of the CPUs in {count} of the {len(trials)} trials."
+    left_out, shared = trials.reindex(columns=["left_out_pct", "shared_core_pct"]).astype(float).mean()
+    sentences = []
+    if count := (taken > DISTURBED_PCT).sum():
+        sentences.append(f"Other work took over {DISTURBED_PCT}% of the CPUs in {count} of the {len(trials)} trials.")
+    if left_out >= 1:
+        sentences.append(f"Slices that met a pause or a shared core were left out: {left_out:.0f}% of the load's time.")
+    if shared >= 1:
+        sentences.append(f"The two CPUs were threads of one core for {shared:.0f}% of the measured load.")
+    return " ".join(sentences)

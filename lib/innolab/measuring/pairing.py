@@ -1,13 +1,15 @@
-"""Two ways for arms to meet the same noise: in turns, or side by side."""
+"""Three ways for arms to meet the same noise: in turns, in step, or side by side."""
 
 import os
 import time
+from collections import Counter
 from collections.abc import Sequence
 from random import Random
 
 from innolab.host import cpu, topology
 from innolab.measuring.driving import DrivenArm
-from innolab.measuring.limits import DISTURBED_PCT
+from innolab.measuring.limits import DISTURBED_PCT, SHARED_CORE_PCT
+from innolab.measuring.tables import Stretch
 
 _SWAP_S = 0.1
 _MORE_THAN_A_TICK_S = 0.015
@@ -24,6 +26,7 @@ def take_turns(arms: Sequence[DrivenArm], slice_s: float, order: Random, careful
     # Probes and counters would see the load of a slice that the trial does not count.
     watched = any(arm.load.probes or arm.load.sample for arm in arms)
     spare = {arm: (turns[arm] + 1) // 2 if careful and not watched else 0 for arm in arms}
+    on_one_core: list[tuple[DrivenArm, Stretch]] = []
     own_rounds = {arm: {(2 * turn + 1) * rounds // (2 * n) for turn in range(n)} for arm, n in turns.items()}
     alike: dict[object, list[DrivenArm]] = {}
     for arm in arms:
@@ -31,11 +34,25 @@ def take_turns(arms: Sequence[DrivenArm], slice_s: float, order: Random, careful
         alike.setdefault(repr(load), []).append(arm)
     for number in range(rounds):
         sets = order.sample(list(alike.values()), len(alike))
-        for arm in [arm for some in sets for arm in order.sample(some, len(some))]:
+        due = [arm for some in sets for arm in order.sample(some, len(some)) if number in own_rounds[arm]]
+        for arm in due:
             length = max(arm.load.seconds / turns[arm], arm.shortest_slice())
-            while number in own_rounds[arm] and _interrupted(arm, length) and spare[arm]:
+            while _interrupted(arm, length) and spare[arm]:
                 spare[arm] -= 1
-                arm.discard()
+                arm.readings.stretches[-1].phase = "disturbed"
+        if any(arm.readings.stretches[-1].one_core for arm in due):  # a round goes for all of its arms or for none
+            on_one_core += [(arm, arm.readings.stretches[-1]) for arm in due]
+    lost = Counter(arm for arm, _ in on_one_core)
+    if not watched and all(100 * count <= SHARED_CORE_PCT * turns[arm] for arm, count in lost.items()):
+        for _, stretch in on_one_core:
+            stretch.phase = "shared core"
+
+
+def in_step(arms: Sequence[DrivenArm], slice_s: float, order: Random) -> None:
+    """A fixed piece of work. In each round one arm goes on for a slice, and the others then do the same stretch."""
+    running = list(arms)
+    while running:
+        running = [arm for arm in order.sample(running, len(running)) if not arm.run(slice_s, "measure").load.last]
 
 
 def _interrupted(arm: DrivenArm, seconds: float) -> bool:

@@ -17,13 +17,14 @@ from innolab.workloads import tpcc
 _INTERVAL = ["t_s", "duration_s", "phase", "tps", "qps"]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Stretch:
-    phase: str
+    phase: str  # "warmup", "measure", or why it was left out, in which case it counts only in the intervals
     asked_s: float
     load: Slice
     beside: Slice
     usage: np.ndarray  # client and server CPU (total, user, kernel), and the time that the disk was busy
+    one_core: bool | None = None  # whether its two CPUs were threads of one core as it ended, if that was tested
 
 
 @dataclass
@@ -73,16 +74,32 @@ def of(readings: Readings, setup: Setup) -> tuple[dict[str, Any], dict[str, pd.D
         **tpcc.measures(total.scripts, total.seconds),
         **({"beside_tps": beside.transactions / beside.seconds} if load.beside else {}),
         **(stalls.summary(intervals, steps, load.rate) if load.sample else {}),
+        **_noise(readings.stretches, measured),
         **readings.columns,
     }
     names = [script.name for script in setup.scripts] or sorted(total.scripts | total.failed)
+    buckets: dict[str, dict[float, int]] = {name: {} for name in names}
+    for (name, edge), count in total.script_latency.items():
+        buckets.setdefault(name, {})[edge] = count
     return _rounded(row), {
-        "scripts": pd.DataFrame(_rounded(_of_script(name, total, readings)) for name in names),
+        "scripts": pd.DataFrame(_rounded(_of_script(name, total, buckets[name], readings)) for name in names),
         "intervals": intervals,
         "steps": steps,
         "metrics": pd.DataFrame(metrics, columns=["t_s", "metric", "value"]),
         "latency": histogram,
+        "shared_core": pd.DataFrame({"slice": [number for number, one in enumerate(measured) if one.one_core]}),
+        **measured[-1].load.tables,
     }
+
+
+def _noise(stretches: list[Stretch], measured: list[Stretch]) -> dict[str, float]:
+    """The share of the load's time that was left out, and the share of the rest that ran on a shared core."""
+    whole_s = sum(one.load.seconds for one in stretches if one.phase != "warmup")
+    counted_s = sum(one.load.seconds for one in measured)
+    columns = {"left_out_pct": 100 * (1 - counted_s / whole_s)}
+    if measured[0].one_core is not None:
+        columns["shared_core_pct"] = 100 * sum(one.load.seconds for one in measured if one.one_core) / counted_s
+    return columns
 
 
 def _p95(load: Slice) -> float:
@@ -93,13 +110,12 @@ def _rounded(row: dict[str, Any]) -> dict[str, Any]:
     return {name: float(f"{value:.6g}") if isinstance(value, float) else value for name, value in row.items()}
 
 
-def _of_script(name: str, total: Slice, readings: Readings) -> dict[str, Any]:
+def _of_script(name: str, total: Slice, buckets: dict[float, int], readings: Readings) -> dict[str, Any]:
     """sysbench has only the whole mix's latency and errors, which are a script's own if no other one ran."""
     row = {"script": name, "transactions": total.scripts[name], "failed": total.failed[name]}
     spent_ms: float
     errors: float
     if total.script_ms:
-        buckets = {edge: count for (script, edge), count in total.script_latency.items() if script == name}
         spent_ms, errors = total.script_ms[name], total.script_errors[name]
     elif total.scripts[name] == total.transactions:
         buckets, spent_ms, errors = total.latency, total.total_ms, total.errors.total()

@@ -31,23 +31,27 @@ class Group:
         return self.design.seed + self.repeat
 
     def servers(self) -> list[list[Trial]]:
-        """The trials of each server. An arm that watches its server has one to itself."""
+        """The trials of each server. An arm that watches its server, or replays a log, has one to itself."""
         by_server: dict[object, list[Trial]] = {}
         for trial in self.trials:
-            own = self.side_by_side or trial.setup.load.watches_its_server
+            own = self.side_by_side or trial.setup.load.watches_its_server or trial.setup.load.supplied
             by_server.setdefault(trial.arm_id if own else trial.setup.server.key, []).append(trial)
         return list(by_server.values())
 
     def seconds(self) -> float:
         starts = sum(0.8 + connections(t) / 2000 + t[0].setup.server.data.size_bytes / 300e6 for t in self.servers())
-        loads = [trial.setup.load.seconds + trial.setup.load.warmup_s for trial in self.trials]
+        loads = [trial.setup.load.length_s for trial in self.trials]
         return starts + (max(loads) if self.side_by_side else sum(loads))
 
     def memory_bytes(self) -> int:
-        return sum(
-            trials[0].setup.server.size("innodb_buffer_pool_size", "128M") + 400 * _MB + connections(trials) * _MB // 4
-            for trials in self._sandboxes()
-        )
+        total = 0
+        for trials in self._sandboxes():
+            spec = trials[0].setup.server
+            pool = spec.size("innodb_buffer_pool_size", "128M")
+            if trials[0].setup.load.in_step_s:  # these cannot be split up, and a pool takes memory only as it fills
+                pool = min(pool, pool // 8 + spec.data.size_bytes)
+            total += pool + 400 * _MB + connections(trials) * _MB // 4
+        return total
 
     def _sandboxes(self) -> list[list[Trial]]:
         return [*self.servers(), *([trial] for trial in self.trials if trial.setup.load.beside_apart)]
@@ -57,9 +61,7 @@ class Group:
         total = 0
         for trials in self._sandboxes():
             if not (spec := trials[0].setup.server).existing:
-                writing_s = sum(
-                    t.setup.load.seconds + t.setup.load.warmup_s for t in trials if not t.setup.only_reads()
-                )
+                writing_s = sum(t.setup.load.length_s for t in trials if not t.setup.only_reads())
                 total += spec.data.size_bytes + room.needed(engines.resolve(spec.engine), spec.settings, writing_s)
         return total
 
@@ -142,6 +144,8 @@ def _method(trials: Sequence[Trial], design: Design) -> tuple[float | None, bool
     if len(trials) > 1 and any(one.setup.server.existing and one.setup.load.watches_its_server for one in trials):
         asked = design.paired or design.slice_s
         return None, False, "there is only one existing server" if asked else None
+    if any(trial.setup.load.in_step_s for trial in trials):
+        return design.slice_s or 0.05, False, None
     if not design.paired or not trials:
         return design.slice_s, False, None
     if design.paired != "unbroken" and methods.can_take_turns([trial.setup for trial in trials]):
@@ -191,7 +195,7 @@ def _outgrows_the_page_cache(group: Group) -> bool:
 
 def _within_limits(group: Group) -> list[Group]:
     servers = group.servers()
-    if len(servers) == 1 or _fits(group):
+    if len(servers) == 1 or _fits(group) or group.trials[0].setup.load.in_step_s:
         return [group]
     halves = (servers[: len(servers) // 2], servers[len(servers) // 2 :])
     return [part for half in halves for part in _within_limits(replace(group, trials=tuple(sum(half, []))))]

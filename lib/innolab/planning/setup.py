@@ -63,8 +63,9 @@ class Supplied(Protocol):
 
     threads: int
     connections: int  # the most that it may open
+    in_step_s: float  # about how long it takes if it is a fixed piece of work that the arms do in step, and otherwise 0
 
-    def open(self, job: Job) -> Driver: ...
+    def open(self, job: Job, server: Instance) -> Driver: ...
 
 
 @dataclass(frozen=True)
@@ -127,6 +128,14 @@ class LoadSpec:
     def watches_its_server(self) -> bool:
         """Counters and probes cannot tell arms apart, unless a probe says that it can, with `shares_server`."""
         return self.sample or not all(getattr(probe, "shares_server", False) for probe in self.probes)
+
+    @property
+    def in_step_s(self) -> float:
+        return self.supplied.in_step_s if self.supplied else 0
+
+    @property
+    def length_s(self) -> float:
+        return self.in_step_s or self.seconds + self.warmup_s
 
     @property
     def connections(self) -> int:

@@ -24,7 +24,7 @@ RESULTS = [
     *("arm_id", "host", "server_id", "reason", "version", "series", "wall_s", "queries", "retries", "backlog"),
     *("failed_pct", "failed_scripts", "outlasted", "client_kernel_us", "server_kernel_us", "limit", "steal_pct"),
     *("other_cpu_pct", "open_transactions", "server_threads", "client_rss_mb", "stall_s", "lost_pct", "worst_tps"),
-    *("tps_cv", "tpmc", "beside_tps", "mean_ms", "reply_batch"),
+    *("tps_cv", "tpmc", "beside_tps", "mean_ms", "reply_batch", "left_out_pct", "shared_core_pct"),
 ]
 
 # Those that every measured trial has, though they may be empty.
@@ -50,6 +50,8 @@ KNOWN = {
     "digests": ["trial_id", "t_s", "statement", "count", "total_s"],
     "stacks": ["trial_id", "stack", "function", "samples"],
     "shared_core": ["trial_id", "slice"],
+    "longest": ["trial_id", "script", "step", "ms"],
+    "reached": ["trial_id", "steps", "logged"],
 }
 _TEXT = {
     *("experiment", "status", "engine", "driver", "transport", "io", "disk", "host", "server_id", "reason", "version"),

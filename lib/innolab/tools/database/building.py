@@ -60,7 +60,7 @@ def under_load(server: Sandbox, change: Dataset, log: Replay) -> Built:
         pool = ThreadPoolExecutor(2)
         stack.callback(pool.shutdown, wait=False)  # after Ctrl-C, their statements end with the server
         changer, writer, watcher = (stack.enter_context(server.connect()) for _ in range(3))
-        driver = stack.enter_context(closing(load.open(Job(server.address("socket"), (), 1, rate=rate))))
+        driver = stack.enter_context(closing(load.open(Job(server.address("socket"), (), 1, rate=rate), server)))
         maker = _Maker(changer, steps)
         meter = _Meter(pool, driver, writes, writer, watcher, maker, show)
         size = _size(watcher)

@@ -14,10 +14,10 @@ from innolab.results.run import Run
 from innolab.servers import engines, snapshots
 from innolab.servers.sandbox import Sandbox
 from innolab.store import description
-from innolab.tools.database import building, difference, dumps, effect, fidelity, sides, timezones
+from innolab.tools.database import building, difference, dumps, effect, fidelity, latencies, sides, timezones
 from innolab.tools.database.difference import Difference, Unexamined
 from innolab.tools.database.dumps import database_of, sql_data
-from innolab.tools.database.replay import sources, turns
+from innolab.tools.database.replay import sources
 from innolab.tools.database.replay.replay import Replay
 from innolab.tools.options import optionfile
 from innolab.workloads import catalog
@@ -169,9 +169,17 @@ class OwnDatabase:
         """differences.csv with a row for each cause: `what` happened, what `more` it did, and if it is `harmful`."""
         return difference.findings(differences)
 
-    def take_turns(self, repeats: int, minutes: float, seed: int) -> pd.DataFrame:
-        """The latency of each of the log's statements on both sides, which take turns on the same stretch of it."""
-        return self._of_the_log.take_turns(repeats, minutes, seed)
+    def in_turns(self, repeats: int, minutes: float) -> dict[str, Any]:
+        """The keywords with which Study.measure plays the log on both sides in step, one statement at a time.
+
+        A log that is too long for `minutes` is cut short, though never before its costly statements have run. If it is
+        still too long, it gets fewer repeats, down to three.
+        """
+        loads, affordable = self._of_the_log.in_turns(repeats, minutes) if self.engines else ({}, 0)
+        return {"supplied": lambda arm: loads[arm["side"]], "workload": (), "repeats": min(repeats, max(3, affordable))}
+
+    left_out = staticmethod(latencies.left_out)
+    mean_latencies = staticmethod(latencies.means)
 
     def logged_load(self) -> pd.DataFrame:
         """The log's statements, seconds, rate and connections."""
@@ -198,7 +206,7 @@ class OwnDatabase:
         """Apart from what fails or is not faithful, which is named already."""
         works = (self.rehearse().error == "").groupby(self.rehearse().script, sort=False).all()
         untimed = works.index[works].difference([*timed.script, *self.fidelity().query("not faithful").script])
-        if turns.OTHERS in set(timed.script):
+        if latencies.OTHERS in set(timed.script):
             yield Unexamined(
                 f"the speed of {len(untimed):,} cheap statements", "they were timed together, or not at all"
             )

@@ -12,7 +12,6 @@ import pandas as pd
 from innolab import locks
 from innolab.errors import LabError
 from innolab.host import machine
-from innolab.processes import Placement
 from innolab.servers import engines, snapshots
 from innolab.servers.sandbox import Sandbox
 from innolab.tools.database import effect, restoring
@@ -24,9 +23,7 @@ from innolab.workloads.datasets import Dataset, fingerprint
 class Start(Protocol):
     """Starts the side `before` or `after` on a fresh copy of its data."""
 
-    def __call__(
-        self, side: str, *, connections: int = 0, placement: Placement | None = None
-    ) -> AbstractContextManager[Sandbox]: ...
+    def __call__(self, side: str, *, connections: int = 0) -> AbstractContextManager[Sandbox]: ...
 
 
 @dataclass(frozen=True)

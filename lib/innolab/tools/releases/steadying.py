@@ -24,7 +24,7 @@ def at_usual_speed(runs: Sequence[Run], factor: str, by: Sequence[str]) -> pd.Da
     Arms that agree on `by` and differ in `factor` took their turns together, and the first experiment has all arms.
     `machine_speed` is that of each trial's rounds, and `plain_qps` is its QPS as it was measured. The repeats are
     numbered on from one experiment to the next. Rounds in which the CPUs shared a core are left out, and so are the
-    trials that this leaves too short.
+    trials that this leaves too short. `slices` counts those that remain, before they are trimmed.
     """
     trials = pd.concat([run.trials for run in runs], ignore_index=True)
     trials = sources.marked(trials, {source for run in runs for source in sources.of(run.trials)})
@@ -53,6 +53,7 @@ def at_usual_speed(runs: Sequence[Run], factor: str, by: Sequence[str]) -> pd.Da
         plain_qps=trials["qps"],
         qps=qps,
         tps=trials["tps"] * qps / trials["qps"],
+        slices=trials["trial_id"].map(slices["trial_id"].value_counts()),
         machine_speed=trials["trial_id"].map(found["speed"]),
     )
 

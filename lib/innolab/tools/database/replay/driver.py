@@ -3,13 +3,15 @@
 import re
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from innolab.errors import LabError
 from innolab.load.interface import TICK_NS, Job, Slice
 from innolab.load.workers import upper_ms
+from innolab.servers.instance import Instance
+from innolab.servers.sandbox import Sandbox
 from innolab.tools.database.replay import copies
 from innolab.tools.database.replay.checking import Pass
 from innolab.tools.database.replay.player import Player
@@ -28,11 +30,33 @@ class Load:
     in_order: Pass = field(repr=False)  # with the outcomes that it had then
     threads: int = field(repr=False)  # the most connections that the log had open at once
     connections: int = field(repr=False)
+    in_step_s: float = 0
 
-    def open(self, job: Job) -> "_Driver":
-        if not job.address.socket or job.address.password:
-            raise LabError("A log is replayed only on a sandbox, by its socket, since each trial starts from the dump.")
+    def open(self, job: Job, server: Instance) -> "_Driver":
+        sandbox_only(job, server)
         return _Driver(self, job)
+
+
+def sandbox_only(job: Job, server: Instance) -> Sandbox:
+    if not isinstance(server, Sandbox) or not job.address.socket:
+        raise LabError("A log is replayed only on a sandbox, by its socket, since each trial starts from the dump.")
+    return server
+
+
+def tally(tape: Tape, numbers: np.ndarray, ms: np.ndarray, seconds: float) -> Slice:
+    """Of executions that succeeded: their statements' numbers, and their times."""
+    names, ms = [one.name for one in tape.statements], ms.astype(float)
+    whole = Slice(seconds, len(ms), len(ms), max_ms=float(ms.max(initial=0)), total_ms=float(ms.sum()))
+    whole.script_ms.update({names[at]: total for at, total in enumerate(np.bincount(numbers, ms)) if total})
+    fraction, octave = np.frexp(np.maximum(ms * 1e6, 32))  # the native driver's buckets, 32 to each doubling
+    buckets = (octave - 1) * 32 + (fraction * 64).astype(int) - 32
+    pairs, counts = np.unique(numbers.astype(np.int64) << 16 | buckets, return_counts=True)
+    for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True):
+        name, edge = names[pair >> 16], upper_ms(pair & 0xFFFF)
+        whole.latency[edge] += count
+        whole.script_latency[name, edge] += count
+        whole.scripts[name] += count
+    return whole
 
 
 def with_ids(tape: Tape, in_order: np.ndarray) -> Tape:
@@ -89,30 +113,15 @@ class _Driver:
         numbers = self._load.tape.steps()["statement"][steps]
         errors = (now["error"] != 0) & (now["error"] != was["error"])
         failed = errors | ((was["rows"] + was["matched"] > 0) & (now["rows"] + now["matched"] == 0))
-        ms, good = now["ms"][~failed].astype(float), numbers[~failed]
         ticks = ((now["ended_s"][~failed] - self._clock) * 1e9 // TICK_NS).clip(0).astype(int)
         whole_ticks = int(seconds * 1e9 // TICK_NS)
-        whole = Slice(
-            seconds=seconds,
-            transactions=len(ms),
-            queries=len(ms),
-            max_ms=float(ms.max(initial=0)),
-            total_ms=float(ms.sum()),
+        return replace(
+            tally(self._load.tape, numbers[~failed], now["ms"][~failed], seconds),
             errors=Counter(map(str, now["error"][errors].tolist())),
             failed=Counter(names[number] for number in numbers[failed]),
             script_errors=Counter(names[number] for number in numbers[errors]),
             ticks=[(count, count) for count in np.bincount(ticks, minlength=whole_ticks)[:whole_ticks].tolist()],
         )
-        whole.script_ms.update({names[at]: total for at, total in enumerate(np.bincount(good, ms)) if total})
-        fraction, octave = np.frexp(np.maximum(ms * 1e6, 32))  # the native driver's buckets, 32 to each doubling
-        buckets = (octave - 1) * 32 + (fraction * 64).astype(int) - 32
-        pairs, counts = np.unique(good.astype(np.int64) << 16 | buckets, return_counts=True)
-        for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True):
-            name, edge = names[pair >> 16], upper_ms(pair & 0xFFFF)
-            whole.latency[edge] += count
-            whole.script_latency[name, edge] += count
-            whole.scripts[name] += count
-        return whole
 
     def close(self) -> None:
         self._player.close()

@@ -143,12 +143,10 @@ class InOrder:
 
 
 @contextmanager
-def in_order(
-    tape: Tape, server: Sandbox, mode: str, expected_s: np.ndarray, placement: Placement | None = None
-) -> Iterator[InOrder]:
+def in_order(tape: Tape, server: Sandbox, mode: str, expected_s: np.ndarray) -> Iterator[InOrder]:
     """`expected_s` has the time that each step should take, as far as that is known."""
     assert server.pid
-    player = Player(tape, server.address("socket"), mode, server.pid, placement)
+    player = Player(tape, server.address("socket"), mode, server.pid)
     try:
         yield InOrder(player, tape, server, expected_s)
     except TrialFailed as error:

@@ -1,30 +1,19 @@
 """Everything that is asked of a tape: its fidelity, what a change does to its results, and to its speed."""
 
-import time
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
 from functools import cached_property
-from random import Random
 
 import numpy as np
 import pandas as pd
 
-from innolab import locks, progress
+from innolab import locks
 from innolab.errors import LabError
-from innolab.host import topology
-from innolab.processes import Placement
 from innolab.programs import binaries
-from innolab.servers import snapshots
-from innolab.servers.connection import SqlError
-from innolab.servers.sandbox import Sandbox
 from innolab.store import description
 from innolab.tools.database import contents
 from innolab.tools.database.replay import checking, comparison, copies, driver, player, rewriting, turns
 from innolab.tools.database.replay.sources import Source
 from innolab.tools.database.replay.tape import Tape
 from innolab.tools.database.sides import Start
-
-_FEWEST_REPEATS = 3
 
 
 class Replay:
@@ -52,38 +41,17 @@ class Replay:
         passes = comparison.Passes(first, after, again, dumped, self._same_engine)
         return comparison.compare(passes, self.source.unfit(self.fidelity), self._ask_again)
 
-    def take_turns(self, repeats: int, minutes: float, seed: int) -> pd.DataFrame:
-        """The mean latency of each statement that is faithful and works, on both sides and in each repeat.
-
-        A log that is too long for `minutes` is cut short, though never before its costly statements have run. If it is
-        still too long, it gets fewer repeats, down to three.
-        """
-        working = self.comparison.statements.query("error == ''").script
-        if not (judged := set(self.fidelity.query("faithful").script) & set(working)):
-            return pd.DataFrame(columns=["repeat", "script", "side", "executions", "mean_ms"])
-        logged, started = self._tapes["before"], time.monotonic()
-        least = turns.least_stretch(logged, self._first.outcomes, self._after.outcomes)
-        expected_s = np.maximum(self._first.outcomes["ms"], self._after.outcomes["ms"]) / 1000
-        for one in (self._first, self._after):
-            one.release()
-        stretch, times = turns.Stretch(least, max(60 * minutes / repeats, 1)), list[dict[str, np.ndarray]]()
-        with progress.steps(f"Timing the statements in up to {repeats} repeats", repeats) as advance:
-            for repeat in range(1, repeats + 1):
-                order = Random(f"{seed}/{repeat}")
-                times.append(self._repeat(stretch, expected_s, order, lambda share: advance(len(times) + share)))
-                stretch = turns.Stretch(len(times[0]["before"]), 0)
-                with_another_s = (time.monotonic() - started) * (repeat + 1) / repeat
-                if _FEWEST_REPEATS <= repeat < repeats and with_another_s > 2 * 60 * minutes > 0:
-                    break
-        if stretch.steps < len(logged) or len(times) < repeats:
-            progress.note(
-                f"The first {stretch.steps:,} of {len(logged):,} statements were timed, in {len(times)} repeats. "
-                "Raise `minutes` for more."
-            )
-        return turns.means(logged, times, judged)
+    def in_turns(self, repeats: int, minutes: float) -> tuple[dict[str, turns.Load], int]:
+        """Each side's load for Study.measure, one statement at a time, and the repeats that `minutes` allows."""
+        course = turns.Course(self._first, self._after, max(60 * minutes / repeats, 1))
+        loads = {
+            side: turns.Load(self.contents, minutes, played.tape, course, self._connections, course.side_s())
+            for side, played in (("before", self._first), ("after", self._after))
+        }
+        return loads, int(60 * minutes / course.side_s()) if minutes else repeats
 
     def load(self, side: str) -> driver.Load:
-        """The log for Study.measure."""
+        """The log for Study.measure, with its connections at once."""
         if side not in self._loads:
             played, first = self._after.tape if side == "after" else self._first.tape, self._first
             contents = self.contents if side == "after" else self.source.contents
@@ -138,35 +106,3 @@ class Replay:
             checking.without_syncs(server.control)
             playing = checking.play(played, server, f"Looking for ties, {side} the change", end, self._first)
             return playing.file.mapped(player.OUTCOME)
-
-    def _repeat(
-        self, stretch: turns.Stretch, expected_s: np.ndarray, order: Random, advance: Callable[[float], None]
-    ) -> dict[str, np.ndarray]:
-        server_cpus, client_cpus = topology.split()
-        tapes, players = {"before": self._first.tape, "after": self._after.tape}, {}
-        with locks.machine(), ExitStack() as stack:
-            servers = {
-                side: stack.enter_context(
-                    self._start(side, connections=self._connections, placement=Placement(server_cpus))
-                )
-                for side in order.sample(list(tapes), 2)
-            }
-            for side, server in servers.items():
-                _warm_up(server)
-                playing = player.in_order(tapes[side], server, "time", expected_s, Placement(client_cpus))
-                players[side] = stack.enter_context(playing)
-            return turns.time_both(players, len(expected_s), stretch, order, advance)
-
-
-def _warm_up(server: Sandbox) -> None:
-    """The application's server had its data in memory, if it fits."""
-    with server.connect() as session:
-        session.lift_limits()
-        size = "SELECT SUM(data_length + index_length) FROM information_schema.tables WHERE table_schema = DATABASE()"
-        if int(session.rows(size)[0][0] or 0) < int(server.variables["innodb_buffer_pool_size"]):
-            for table in snapshots.tables(session):
-                session.rows(f"CHECKSUM TABLE {table}")
-                indexes = {row[2] for row in session.rows(f"SHOW INDEX FROM {table}") if row[10] == "BTREE"}
-                for index in indexes:
-                    with suppress(SqlError):  # an invisible index
-                        session.rows(f"SELECT COUNT(*) FROM {table} FORCE INDEX (`{index.replace('`', '``')}`)")

@@ -55,7 +55,7 @@ class OfLog:
         return {one.number: f"not faithful: {why[one.name]}" for one in self.tape.statements if one.name in why}
 
     def labelled(self, compared: pd.DataFrame) -> pd.DataFrame:
-        return compared
+        return compared.assign(name=compared.script)
 
 
 class OfScripts:
@@ -96,8 +96,7 @@ class OfScripts:
         table["subject"] = [self.tape.statements[number].name for number in table.index]
         table["error"] = ("before: " + places.error).where(places.error != "", table.error)
         table["slowest_s"] = table.groupby("script").slowest_s.transform("sum")
-        if self.from_log:
-            table["name"] = table.script.map(script_fidelity.names(self.scripts))
+        table = table.assign(name=table.script.map(script_fidelity.names(self.scripts)), fingerprint="")
         return table.astype({"executions": int, "plan_changed": bool}).fillna("")
 
     @cached_property

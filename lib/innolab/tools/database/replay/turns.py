@@ -1,81 +1,106 @@
-"""Two servers take turns on the same stretch of the log, so that each execution is timed on both under one noise."""
+"""A log as a load for Study.measure, one statement at a time. Both sides play each stretch of it, under one noise."""
 
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
-from random import Random
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
-from innolab.tools.database.replay import player
+from innolab.errors import TrialFailed
+from innolab.load.interface import Job, Slice
+from innolab.servers.instance import Instance
+from innolab.servers.sandbox import Sandbox
+from innolab.tools.database.replay import driver, player
+from innolab.tools.database.replay.checking import Pass
 from innolab.tools.database.replay.tape import Tape
 
-OTHERS = "all other statements together"
-_TURN_S = 0.02
-# A server stops now and then, as when it extends a file, and that falls on whichever statement is running. So an
-# execution counts for at most this many times what the same execution took on the same side in the other repeats.
-_HICCUP = 3
-_MOST_APART = 200  # each further interval would widen all the others
+_LONGEST = 10  # executions of each statement that a trial lists
 
 
-class Stretch(NamedTuple):
-    """From the log's beginning, as far as both of these reach."""
+class Course:
+    """What the sides have in common. The first repeat decides how much of the log is played."""
 
-    steps: int
-    seconds: float
+    def __init__(self, before: Pass, after: Pass, seconds: float) -> None:
+        """`seconds` is the time for a repeat. It goes on until each costly statement has run ten times, if it does."""
+        self.seconds, self.least, self.end = seconds, 1, len(before.tape)
+        self.expected_s = np.maximum(before.outcomes["ms"], after.outcomes["ms"]) / 1000
+        self.playing: list[player.InOrder] = []
+        self.spent_s = 0.0  # in this repeat
+        numbers = np.array(before.tape.steps()["statement"])
+        for one in (before, after):
+            total_ms = np.bincount(numbers, one.outcomes["ms"] * (one.outcomes["state"] == player.RAN))
+            for number in np.flatnonzero(total_ms > total_ms.sum() / 50):
+                self.least = max(self.least, int(np.flatnonzero(numbers == number)[:10][-1]) + 1)
+            one.release()
 
-
-def least_stretch(tape: Tape, *passes: np.ndarray) -> int:
-    """The steps it takes to meet each statement that has a fiftieth of the time in any pass, ten times if possible."""
-    numbers, ends = np.array(tape.steps()["statement"]), [1]
-    for outcomes in passes:
-        total_ms = np.bincount(numbers, outcomes["ms"] * (outcomes["state"] == player.RAN))
-        for number in np.flatnonzero(total_ms > total_ms.sum() / 50):
-            ends.append(int(np.flatnonzero(numbers == number)[:10][-1]) + 1)
-    return max(ends)
-
-
-def time_both(
-    players: Mapping[str, player.InOrder], count: int, stretch: Stretch, order: Random, advance: Callable[[float], None]
-) -> dict[str, np.ndarray]:
-    """The milliseconds of each step on each side, or NaN unless both ran it without an error or a wait."""
-    end = count if stretch.seconds else stretch.steps
-    position, started, share = 0, time.monotonic(), 0.0
-    while share < 1:
-        first, second = order.sample(list(players.values()), 2)
-        first.play(end, _TURN_S)
-        second.play(position := first.position)
-        of_the_time = (time.monotonic() - started) / stretch.seconds if stretch.seconds else 0
-        advance(share := min(position / stretch.steps, max(position / end, of_the_time)))
-    outcomes = {side: playing.file.mapped(player.OUTCOME)[:position] for side, playing in players.items()}
-    paired = np.logical_and.reduce([(one["state"] == player.RAN) & (one["error"] == 0) for one in outcomes.values()])
-    return {side: np.where(paired, one["ms"], np.float32("nan")) for side, one in outcomes.items()}
+    def side_s(self) -> float:
+        """About how long one side plays in a repeat."""
+        return float(np.clip(self.seconds / 2, self.expected_s[: self.least].sum(), self.expected_s.sum())) + 0.1
 
 
-def means(tape: Tape, repeats: Sequence[Mapping[str, np.ndarray]], judged: Collection[str]) -> pd.DataFrame:
-    """A row for each repeat, statement and side. The costliest statements stand alone, and the rest are added up."""
-    numbers = np.array(tape.steps()["statement"][: len(repeats[0]["before"])])
-    names = [one.name for one in tape.statements]
-    tables = []
-    for side in ("before", "after"):
-        most_ms = _HICCUP * _medians([times[side] for times in repeats])
-        for repeat, times in enumerate(repeats, 1):
-            timed = ~np.isnan(times[side])
-            executions = np.bincount(numbers[timed], minlength=len(names))
-            total_ms = np.bincount(numbers[timed], np.minimum(times[side], most_ms)[timed], len(names))
-            columns = {"repeat": repeat, "script": names, "side": side, "executions": executions, "total_ms": total_ms}
-            tables.append(pd.DataFrame(columns).query("executions > 0"))
-    table = pd.concat(tables)
-    table = table[table.script.isin(judged)]
-    costliest = table.groupby("script").total_ms.sum().nlargest(_MOST_APART).index
-    table["script"] = table.script.where(table.script.isin(costliest), OTHERS)
-    table = table.groupby(["repeat", "script", "side"]).sum().reset_index()
-    return table.assign(mean_ms=(table.total_ms / table.executions).round(6)).drop(columns="total_ms")
+@dataclass(eq=False)
+class Load:
+    contents: str  # a digest of the log
+    minutes: float
+    tape: Tape = field(repr=False)
+    course: Course = field(repr=False)
+    connections: int = field(repr=False)
+    in_step_s: float = field(repr=False)
+    threads: int = 1
+
+    def open(self, job: Job, server: Instance) -> "_Driver":
+        return _Driver(self.tape, self.course, job, driver.sandbox_only(job, server))
 
 
-def _medians(repeats: Sequence[np.ndarray]) -> np.ndarray:
-    """Of each step over the repeats that timed it. np.nanmedian would take many times the memory."""
-    times = np.stack(repeats)
-    times.sort(axis=0)  # which puts NaN last
-    return np.take_along_axis(times, (~np.isnan(times)).sum(axis=0, keepdims=True) // 2, axis=0)[0]
+class _Driver:
+    io: str | None = None
+    shortest_s, prepared = 0.0, False
+
+    def __init__(self, tape: Tape, course: Course, job: Job, server: Sandbox) -> None:
+        assert server.pid
+        self._tape, self._course, course.spent_s = tape, course, 0
+        self._player = player.Player(tape, job.address, "time", server.pid, job.placement)
+        self._in_order, self.pids = player.InOrder(self._player, tape, server, course.expected_s), [self._player.pid]
+        course.playing.append(self._in_order)
+
+    def start(self, seconds: float, edge: Callable[[], None]) -> None:
+        """It catches up with the other side, or else goes ahead for that long."""
+        course, own, first = self._course, self._in_order, self._in_order.position
+        ahead = max(side.position for side in course.playing)
+        edge()
+        started = time.monotonic()
+        if ahead > first:
+            own.play(ahead)
+        else:
+            own.play(course.end, seconds)
+        took_s, count = time.monotonic() - started, own.position - first
+        edge()
+        course.spent_s += took_s
+        self._done = Slice(took_s, count, count, total_ms=float(self._player.outcomes()["ms"][first:][:count].sum()))
+        undecided = course.end == len(self._tape)
+        if undecided and course.spent_s >= course.seconds and own.position >= max(ahead, course.least):
+            course.end = own.position
+
+    def wait(self, timeout: float) -> Slice:
+        """The last slice has the latencies of all executions that met no error and no wait on either side."""
+        course, done = self._course, self._done
+        if any(side.position < course.end for side in course.playing):
+            return done
+        both = [side.file.mapped(player.OUTCOME)[: course.end] for side in course.playing]
+        steps = np.flatnonzero(np.all([(one["state"] == player.RAN) & (one["error"] == 0) for one in both], axis=0))
+        if not len(steps):
+            raise TrialFailed("no statement ran on both sides")
+        numbers, ms = self._tape.steps()["statement"][steps], self._player.outcomes()["ms"][steps]
+        longest = pd.DataFrame({"script": numbers, "step": steps, "ms": ms.astype(float).round(6)})
+        longest = longest.sort_values("ms").groupby("script").tail(_LONGEST).sort_index()
+        tables = {
+            "longest": longest.assign(script=[self._tape.statements[number].name for number in longest.script]),
+            "reached": pd.DataFrame([{"steps": course.end, "logged": len(self._tape)}]),
+        }
+        counts = {name: getattr(done, name) for name in ("transactions", "queries", "total_ms")}
+        return replace(driver.tally(self._tape, numbers, ms, done.seconds), **counts, last=True, tables=tables)
+
+    def close(self) -> None:
+        self._course.playing.remove(self._in_order)
+        self._player.close()
