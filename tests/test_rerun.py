@@ -1,7 +1,9 @@
 """A notebook is worked in by changing a cell and running it again. These tests do that on a real kernel."""
 
 import os
+import random
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 
 import nbformat
@@ -18,7 +20,7 @@ pytestmark = pytest.mark.slow
 PARAMETERS = 'mode = "run"\nrun_dir = ""\nthreads = 2'
 OPEN = """import pandas as pd
 import innolab as lab
-study = lab.Study("edits", globals(), threads=lab.Parameter(1))
+study = lab.Study("edits", globals(), threads=lab.Parameter())
 p = study.parameters"""
 BRIEF = """brief = dict(threads=p.threads, engine="mysql-5.5", repeats=1, seconds=0.2, warmup_s=0)
 brief["data"] = lab.sbtest(8, 1000)"""
@@ -49,7 +51,8 @@ class Kernel:
 
     def __init__(self, home, environment):
         self.home = home
-        self.environment = environment | {"INNOLAB_HOME": str(home), "JPY_SESSION_NAME": "notebook.ipynb"}
+        self.notebook = home / "notebooks/notebook.ipynb"
+        self.environment = environment | {"INNOLAB_HOME": str(home), "JPY_SESSION_NAME": str(self.notebook)}
         self.start()
 
     def start(self):
@@ -77,6 +80,13 @@ class Kernel:
         replies = [self.attempt(cell) for cell in cells]
         assert not [reply.traceback for reply in replies if reply.traceback]
         return "".join(reply.text for reply in replies)
+
+    def save(self, *cells):
+        code = [nbformat.v4.new_code_cell(cell) for cell in cells]
+        code[0].metadata["tags"] = ["parameters"]
+        title = nbformat.v4.new_markdown_cell("# The title")
+        language = {"kernelspec": {"name": "python3", "language": "python", "display_name": "Python 3"}}
+        nbformat.write(nbformat.v4.new_notebook(cells=[title, *code], metadata=language), self.notebook)
 
     def folders(self):
         return sorted(self.home.glob("data/runs/*/*"))
@@ -121,32 +131,156 @@ def test_a_recorded_function_is_called_again_when_it_or_what_it_reads_changes(ke
     assert sorted(pd.read_csv(path).n.item() for path in kept) == [1, 500]
 
 
-def test_a_finished_run_is_left_as_it_is(kernel):
-    kernel.run(PARAMETERS, OPEN, BRIEF, PROBE, MEASURE, CLAIM, "study.finish();")
-    (finished,) = kernel.folders()
-    before = {name: (finished / name).read_text() for name in ("findings.csv", "trials.csv")}
-    kernel.run(MEASURE, CLAIM)
-    assert kernel.folders() == [finished]
+WALKED = [
+    "size = {size}",
+    """import os, time
+import pandas as pd
+import innolab as lab
+study = lab.Study("walk", globals())
+def wait_for_stop():
+    while os.path.exists("hold"):
+        time.sleep(0.05)""",
+    "shared = 100 * size + 10 * {shared}",
+    """def probe(server):
+    wait_for_stop()
+    yield
+    return dict(trials=dict(seen=int(server.sql("SELECT @@back_log AS n").n.item())))
+brief = dict(engine="mysql-5.5", data=lab.sbtest(8, 1000), repeats=1, seconds=0.05, warmup_s=0, probes=[probe])
+a = study.measure("a", [dict(back_log=shared + {a})], **brief).trials""",
+    'study.claim(f"a is {{a.seen.item()}}", lab.mean(a.seen))',
+    'b = study.record("b", lambda: wait_for_stop() or pd.DataFrame(dict(seen=[shared + {b}])))',
+    'study.claim(f"b is {{b.seen.item()}}", lab.mean(b.seen))',
+    'study.answer(f"The sum is {{a.seen.item() + b.seen.item()}}.")',
+    "study.finish()",
+]
+EDITS, ASKS, CLAIMS = {"size": 0, "shared": 2, "a": 3, "b": 5}, {3: "a", 5: "b"}, {4: "a", 6: "b"}
 
-    said = kernel.run(MEASURE.replace("50", "60"))
-    _, copy = kernel.folders()
-    assert copy.name in said and "withdrawn: 1" in said and lab.read_run(copy).findings.empty
-    kernel.run(CLAIM, "study.finish();")
-    assert {name: (finished / name).read_text() for name in before} == before
-    run = lab.read_run(copy)
-    assert run.findings.measured.item() == pytest.approx(run.trials.qps.item(), rel=1e-4) and len(run.superseded) == 1
+
+class Walk:
+    """Someone at work in that notebook, and what the two rules say about it."""
+
+    def __init__(self, kernel):
+        self.kernel, self.values, self.seen = kernel, dict.fromkeys(EDITS, 1), Counter()
+        self.folder, self.stale = None, set()
+        self.reports = {}  # by folder, the notebook's values when it was written
+        self.save()
+        self.run_from(0)
+
+    def save(self):
+        self.saved = dict(self.values)
+        self.kernel.save(*(cell.format(**self.values) for cell in WALKED))
+
+    def restart(self):
+        self.kernel.stop()
+        self.kernel.start()
+        self.run_from(0)
+
+    def run_from(self, first):
+        done = all(self.run(number) for number in range(first, len(WALKED) - 1))
+        assert done or first, "Run All always works"
+
+    def run(self, number, stop=False):
+        hold, pressed = self.kernel.home / "notebooks/hold", []
+
+        def press(text):
+            if stop and not pressed and ("0 of 1 trials" in text or "recording" in text):
+                pressed.append(self.kernel.manager.interrupt_kernel())
+
+        if stop:
+            hold.touch()
+        reply = self.kernel.attempt(WALKED[number].format(**self.values), press, cell_id=str(number))
+        hold.unlink(missing_ok=True)
+        assert all(line.startswith(("LabError", "Stopped")) for line in reply.traceback), reply.traceback
+        self.seen.update(stopped=len(pressed))
+        if named := re.findall(r"(?:stored in|run in|a copy,) (\S+)", reply.text):
+            self.folder = self.kernel.home / named[-1]
+        self.follow(number, not reply.traceback)
+        self.check()
+        return not reply.traceback
+
+    def follow(self, number, done):
+        if number == 0:
+            self.size = self.values["size"]
+        elif number == 1:
+            self.asked, self.stale = {}, {"a", "b"}
+        elif number == 2:
+            self.shared = 100 * self.size + 10 * self.values["shared"]
+        elif name := ASKS.get(number):
+            form = self.shared + self.values[name]
+            if name in self.asked and (form != self.asked[name] or not done):
+                self.stale |= set(list(self.asked)[list(self.asked).index(name) :])
+            if done:
+                self.asked[name] = form
+                self.stale.discard(name)
+        elif (name := CLAIMS.get(number)) in self.stale:
+            assert not done, f"{name} is not current, and bears a finding"
+            self.seen[f"{name} refused"] += name in self.asked
+        elif number == len(WALKED) - 1:
+            self.seen["report" if done else "report refused"] += 1
+            if done:
+                self.reports[self.folder] = self.saved
+                assert (self.folder / "report.html").exists()
+
+    def check(self):
+        for folder in self.kernel.folders():
+            run = lab.read_run(folder)
+            held = {"a": list(run.trials.get("seen", [])), "b": list(run.table("b").get("seen", []))}
+            claims = dict(claim.split(" is ") for claim in run.findings.claim)
+            assert all(held[name] == [int(value)] for name, value in claims.items())
+            if run.manifest["finished"] or (folder / "report.html").exists():
+                values, page = self.reports[folder], (folder / "report.html").read_text()
+                clean = {name: 100 * values["size"] + 10 * values["shared"] + values[name] for name in "ab"}
+                assert claims == {name: str(value) for name, value in clean.items()}
+                assert f'"answer">The sum is {sum(clean.values())}.' in page and "The title" in page
+            elif folder == self.folder:
+                assert not self.stale & set(claims)
+
+    def step(self, draw):
+        kind = draw.choices(["edit", "cell", "down", "restart", "finish"], [9, 4, 5, 0.4, 1.2])[0]
+        if kind == "edit":
+            name = draw.choices(list(EDITS), [1, 2, 3, 3])[0]
+            self.values[name] = self.values[name] % 3 + 1
+            if draw.random() < 0.7:
+                self.save()
+            if draw.random() < 0.8:
+                self.run(EDITS[name], stop=draw.random() < 0.5)
+                for number in CLAIMS:
+                    self.run(number)
+        elif kind == "cell":
+            self.run(draw.randrange(len(WALKED) - 1), stop=draw.random() < 0.3)
+        elif kind == "down":
+            self.run_from(draw.choice([0, 0, 2, 5]))
+        elif kind == "restart":
+            self.restart()
+        else:
+            self.run(len(WALKED) - 1)
 
 
-def test_a_changed_parameter_names_the_cell_to_run_again(kernel):
-    kernel.run(PARAMETERS, OPEN, BRIEF, PROBE, MEASURE, PARAMETERS.replace("2", "3"))
+def test_whatever_is_edited_stopped_or_run_again_what_is_stored_equals_a_clean_pass(kernel):
+    walk, draw = Walk(kernel), random.Random(int(os.environ.get("WALK_SEED", 1)))
+    assert walk.run(len(WALKED) - 1)
+    for _ in range(40):
+        walk.step(draw)
+    walk.save()
+    walk.restart()
+    assert walk.run(len(WALKED) - 1)
+    assert all(walk.seen[what] for what in ("stopped", "a refused", "b refused", "report refused")), walk.seen
+
+
+def test_a_changed_parameter_names_the_cell_to_run_again_and_a_skipped_cell_gets_no_report(kernel):
+    kernel.run(PARAMETERS, OPEN, BRIEF, PROBE, MEASURE, edited := PARAMETERS.replace("2", "3"))
     (line,) = kernel.attempt(MEASURE).traceback
-    assert "threads has changed" in line and "Run cell [2]" in line
+    assert "threads has changed" in line and "the cell that calls lab.Study" in line
     kernel.run(OPEN)
-    (line,) = kernel.attempt(MEASURE).traceback
-    assert "begins `brief = dict(" in line
-    kernel.run(BRIEF, MEASURE)
-    assert "does not see this new value of threads" in kernel.run("threads = 9", MEASURE)
-    assert sorted(lab.read_run(folder).trials.threads.item() for folder in kernel.folders()) == [2, 3]
+    (line,) = kernel.attempt(CLAIM).traceback
+    assert "earlier measurement of load" in line
+    kernel.run(MEASURE, CLAIM)
+    (line,) = kernel.attempt("study.finish()").traceback
+    assert "notebook.ipynb is not where" in line
+    kernel.save(edited, OPEN, BRIEF, PROBE, MEASURE, CLAIM)
+    (line,) = kernel.attempt("study.finish()").traceback
+    assert "load was measured with other threads" in line
+    assert not [folder for folder in kernel.folders() if lab.read_run(folder).manifest["finished"]]
 
 
 def test_stop_gives_one_line_and_the_cell_carries_on(kernel):
@@ -154,22 +288,10 @@ def test_stop_gives_one_line_and_the_cell_carries_on(kernel):
     stopped = kernel.attempt(MEASURE, lambda text: "1 of 2 trials" in text and kernel.manager.interrupt_kernel())
     assert len(stopped.traceback) == 1 and stopped.traceback[0].startswith("Stopped.")
     wait_until(lambda: not leftovers(kernel.environment["INNOLAB_TEST_MARK"], "mysqld"))
+    kernel.save(PARAMETERS, OPEN, BRIEF, "brief |= {'repeats': 2, 'seconds': 2}", PROBE, MEASURE)
+    assert "load was not measured to its end" in kernel.attempt("study.finish()").traceback[0]
     said = kernel.run(MEASURE)
     assert "read 1 stored trial" in said and "seen 1 1" in said
-
-
-def test_after_a_changed_parameter_and_stop_the_claim_cell_stores_nothing(kernel):
-    longer = "brief['seconds'] = p.threads - 1.8"
-    kernel.run(
-        PARAMETERS, OPEN, BRIEF, longer, PROBE, MEASURE, CLAIM, PARAMETERS.replace("2", "60"), OPEN, BRIEF, longer
-    )
-    stopped = kernel.attempt(MEASURE, lambda text: "0 of 1 trials" in text and kernel.manager.interrupt_kernel())
-    assert stopped.traceback[0].startswith("Stopped.")
-    for cell in (CLAIM, 'study.observe("fast", run.trials.qps.min() > 0)', 'study.figure("speed", run.trials)'):
-        (line,) = kernel.attempt(cell).traceback
-        assert "earlier measurement of load" in line
-    runs = sorted(map(lab.read_run, kernel.folders()), key=lambda run: len(run.trials))
-    assert [(len(run.trials), len(run.findings)) for run in runs] == [(0, 0), (1, 1)]
 
 
 def test_a_cell_that_is_run_again_takes_back_what_it_claimed_before(kernel):
@@ -219,25 +341,16 @@ def test_the_first_study_runs_as_written_from_the_command_line_and_replays(tmp_p
     assert '<p id="answer">It ran with &lt;[3]&gt;.</p>' in (tmp_path / "run/report.html").read_text()
 
 
-def test_a_run_in_jupyterlab_gets_its_report_with_no_answer_from_earlier_data(kernel):
-    figure = 'run.trials.plot("seen", "qps"); study.figure("speed", run.trials, "A <b>note</b>.")'
-    answer = 'study.answer(f"It saw <{run.trials.seen.item()}>.", "speed")'
-    assert "Report: data/runs" in kernel.run(PARAMETERS, OPEN, BRIEF, PROBE, MEASURE, figure, answer, "study.finish()")
-    page = (kernel.folders()[0] / "report.html").read_text()
-    assert '<p id="answer">It saw &lt;1&gt;.</p>' in page and "A &lt;b&gt;note" in page and "image/png" in page
-    kernel.run("step = 2", MEASURE, "study.finish()")
-    assert "It saw" not in (kernel.folders()[-1] / "report.html").read_text()
-
-
 def test_a_finished_tuning_session_comes_back_after_a_restart(kernel):
     notebook = nbformat.read(ROOT / "notebooks/tuning_session.ipynb", as_version=4)
     cells = [cell.source for cell in notebook.cells if cell.cell_type == "code"]
     cells[0] = cells[0].replace('"quick"', '"smoke"')
+    kernel.save(*cells)
     printed = kernel.run(*cells).rpartition("set run_dir to ")[2].splitlines()[0]
     (folder,) = kernel.folders()
     assert os.path.samefile(kernel.home / printed, folder)
     before = (folder / "trials.csv").read_text()
     kernel.stop()
     kernel.start()
-    assert "opened again" in kernel.run(*cells)
+    assert "opened again" in kernel.run(*cells[:-1])
     assert kernel.folders() == [folder] and (folder / "trials.csv").read_text() == before

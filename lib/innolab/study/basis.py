@@ -11,6 +11,7 @@ class Basis:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.outdated: set[str] = set()
+        self.read_whole = False  # through Study.run, which also has what only an earlier kernel asked for
         self._asked: list[str] = []  # in the order in which they were first handed out
         self._cut_short: set[str] = set()
 
@@ -26,7 +27,8 @@ class Basis:
         self._cut_short &= set(self._asked) - set(self._from(name))
 
     def holds(self, source: Source) -> bool:
-        return source.name not in self.outdated and self.run.source(source.name) == source
+        handed_out = self.read_whole or source.name in self._asked
+        return handed_out and source.name not in self.outdated and self.run.source(source.name) == source
 
     def of(self, value: object) -> frozenset[Source]:
         """A plain number has no sources, and nor has a join of two experiments. It rests on all that is current."""

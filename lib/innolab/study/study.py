@@ -103,6 +103,7 @@ class Study:
     @property
     def run(self) -> Run:
         """Everything that the run holds so far, without the experiments that are no longer current."""
+        self._basis.read_whole = True
         return store.read_run(self._folder).traced(without=self._basis.outdated)
 
     def measure(
@@ -152,8 +153,8 @@ class Study:
         if name in schema.COLUMNS or not re.fullmatch(r"\w+", name):
             taken = ", ".join(schema.COLUMNS)
             raise LabError(f"{name!r} cannot name a table. Use letters and digits, and none of {taken}.")
-        self._watch.check()
         with self._asking(f"{name}.csv"):
+            self._watch.check()
             if opened := self._replayed or self._measured:
                 opened.record(name, observe)
         return self._basis.run.traced().table(name)
