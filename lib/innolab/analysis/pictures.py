@@ -36,7 +36,6 @@ class Picture:
         """Takes over the current figure. With `data`, it is also saved as SVG, beside its numbers."""
         self._figure, self.name, self._data, self._stand_ins = plt.gcf(), name, data, stand_ins
         self._display_id = ""
-        self.shown: Shown | None = None  # in a notebook
         if stand_ins:
             line = textwrap.fill(stand_ins, int(self._figure.get_figwidth() * _LETTERS_AN_INCH))
             self._figure.text(0.01, -0.01, line, va="top", fontsize=9, color=GREY, parse_math=False)
@@ -56,8 +55,7 @@ class Picture:
             if self._data is not None:
                 store.write_table(folder, self.name, self._data)
         if kernel.shell():
-            self.shown = Shown(base64.b64encode(self._drawn["png"]).decode(), self._in_words(), caption)
-            self._show(self.shown)
+            self._show(Shown(base64.b64encode(self._drawn["png"]).decode(), self._in_words(), caption))
 
     @cached_property
     def _drawn(self) -> dict[str, bytes]:

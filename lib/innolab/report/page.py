@@ -23,10 +23,10 @@ def write(
     title: str,
     answer: tuple[str, str],
     pictures: Mapping[str, Shown],
-    body: str = "",
-    sections: Sequence[tuple[str, str]] = (),
+    body: str,
+    sections: Sequence[tuple[str, str]],
 ) -> Path:
-    """`answer` is a sentence and the name of its figure. Without a notebook's HTML as `body`, the figures follow."""
+    """`answer` is a sentence and the name of its figure. `body` is the notebook as HTML."""
     found, (sentence, name) = findings.stored(folder), answer
     judged = (row for row in found if row["figure_id"] and row["verdict"] != "not_testable")
     lead = next(judged, found[0] if found else None)
@@ -39,7 +39,7 @@ def write(
         counts=Counter(row["answer"] or row["verdict"].replace("_", " ") for row in found),
         picture=figure(first) if first else "",
         sections=sections,
-        body=body or "".join(figure(picture) for picture in pictures.values() if picture != first),
+        body=body,
     )
     folder.mkdir(parents=True, exist_ok=True)
     store.write_text(path := folder / "report.html", text)
