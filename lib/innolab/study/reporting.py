@@ -29,7 +29,7 @@ def write(notebook: Path, journal: Journal) -> None:
         )
     with tempfile.TemporaryDirectory(prefix="innolab-") as scratch, progress.task("Writing the report"):
         output = Path(scratch, "report")
-        command = [sys.executable, "-m", "innolab.cli.main", "report", notebook, journal.folder, output]
+        command = [sys.executable, "-m", "innolab.cli.main", "report", *map(str, (notebook, journal.folder, output))]
         with subprocess.Popen(command, cwd=notebook.parent, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as child:
             try:
                 problem = child.communicate()[1].decode().removeprefix("Error: ").partition("\n")[0]
