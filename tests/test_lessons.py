@@ -60,12 +60,15 @@ def test_which_commits_survive(tmp_path):
 @pytest.mark.slow
 def test_what_each_part_of_a_statement_costs(tmp_path):
     require(stepper.missing())
-    cells = lesson("04_anatomy_of_a_query", tmp_path, sql="INSERT INTO sbtest1 (k, c, pad) VALUES (10000, 'a', 'b')")
+    full_page = """CREATE TABLE wide (id INT PRIMARY KEY, k INT, filler VARBINARY(2000), KEY (k))
+        SELECT id, k, REPEAT('x', 2000) AS filler FROM sbtest1 WHERE id <= 7"""  # so few rows are quick to move
+    insert = "INSERT INTO wide VALUES (8, 0, REPEAT('x', 2000))"
+    cells = lesson("04_anatomy_of_a_query", tmp_path, setup=full_page, sql=insert)
     cost, totals = cells["cost"], cells["totals"]
     assert cost.sum().to_dict() == totals.instructions.to_dict()
     assert (cost["update 1"] > 500).all() and cells["share"]["other"] < 25  # each phase's functions are found
     assert cells["yours"].query("kind == 'statement'").name.str.contains("INSERT").all()
-    assert cells["spent"].sum() == cells["yours"].end.max() and cells["spent"].idxmax() == "page split"
+    assert cells["spent"].sum() == cells["yours"].end.max() and cells["spent"]["page split"] > 10_000
     assert "It had to split a full page" in cells["summary"] and cells["spent"]["secondary index"] > 500
 
 

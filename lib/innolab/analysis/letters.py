@@ -6,6 +6,7 @@ from itertools import groupby
 
 from matplotlib import font_manager
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import FigureBase
 from matplotlib.text import Text
 
@@ -14,7 +15,7 @@ _MARKS: dict[str, str] = {}  # by the words that they stand for, so that a key h
 
 def make_legible(figure: FigureBase) -> str:
     """Draw such letters in another installed font, or else as a mark such as ‹1›. Returns what the marks stand for."""
-    for axis in (axis for ax in figure.axes for axis in (ax.xaxis, ax.yaxis)):
+    for axis in figure.findobj(Axis):
         ticks = axis.get_majorticklabels()
         if (marked := list(map(_legible, ticks))) != [tick.get_text() for tick in ticks]:
             axis.set_ticks(axis.get_majorticklocs(), marked)  # or the axis would write its own labels again
