@@ -34,9 +34,9 @@ def once(
     random: Random,
     serial: int,
     seen: Callable[[Statement, str, Any], None] = lambda *_: None,
-    sending: Callable[[Statement, str], None] = lambda *_: None,
+    tried: list[tuple[Statement, str]] | None = None,
 ) -> Failure | None:
-    """`seen` gets each statement that succeeds, with its text and its cursor, and `sending` each that is tried.
+    """`seen` gets each statement that succeeds, with its text and its cursor, and `tried` each that is sent.
 
     An error never quotes a value.
     """
@@ -45,7 +45,8 @@ def once(
     def execute(statement: Statement, sql: str) -> list[str]:
         nonlocal last, sent
         last, sent = statement, sql
-        sending(statement, sql)
+        if tried is not None:
+            tried.append((statement, sql))
         with session.cursor() as cursor:
             cursor.execute(sql)
             literals = fetching.literals(statement, cursor)

@@ -26,7 +26,7 @@ _MOST_FAILED = 0.05
 _FEW_ROWS = 10  # engines count the rows that they examine a little differently
 
 
-def judge(work: pd.DataFrame, slack: float = 1.25, exact: bool = False) -> pd.DataFrame:
+def judge(work: pd.DataFrame, slack: float, exact: bool) -> pd.DataFrame:
     """fidelity.csv, from a row for each script with its means for one execution. What the log lacks is NaN.
 
     Beside COLUMNS, `work` has `logged_s` (in all), `logged_rows_changed`, `rows_matched` (changed or not), `reads`,

@@ -12,7 +12,8 @@ from innolab.tools.database.replay.tape import Tape
 class _Sums:
     """Adds up a value of the steps for each statement."""
 
-    def __init__(self, tape: Tape) -> None:
+    def __init__(self, tape: Tape, among: np.ndarray | bool) -> None:
+        self._among = among
         self.numbers, self._count = np.array(tape.steps()["statement"]), len(tape.statements)
         self.executions = np.bincount(self.numbers, minlength=self._count)
 
@@ -20,14 +21,14 @@ class _Sums:
         return np.bincount(self.numbers, values, self._count)
 
     def mean(self, values: np.ndarray) -> np.ndarray:
-        known = ~np.isnan(values)
+        known = ~np.isnan(values) & self._among
         with np.errstate(invalid="ignore"):
             return self(np.where(known, values, 0)) / self(known)
 
 
-def table(tape: Tape, first: Pass) -> pd.DataFrame:
-    """fidelity.csv."""
-    total, said, did = _Sums(tape), tape.said(), first.outcomes
+def table(tape: Tape, first: Pass, slack: float = 1.25, among: np.ndarray | bool = True) -> pd.DataFrame:
+    """fidelity.csv, by the numbers of the statements. `among` says which steps count."""
+    total, said, did = _Sums(tape, among), tape.said(), first.outcomes
     unknown = np.isnan(said["error"]) & tape.exact & np.isin(did["error"], OF_THE_DATA)
     unknown |= np.isnan(said["error"]) & (said["rows_changed"] == 0) & np.isin(did["error"], OF_THE_DATA)
     failed = (did["error"] != 0) & (did["error"] != said["error"]) & ~unknown
@@ -50,7 +51,7 @@ def table(tape: Tape, first: Pass) -> pd.DataFrame:
             "failed": total.mean(failed) * of_data,
         }
     )
-    judged = fidelity.judge(work, exact=tape.exact)
+    judged = fidelity.judge(work, slack, tape.exact)
     for one in tape.statements:
         if one.missed:
             judged.loc[one.number, ["faithful", "why"]] = False, f"it is left out, since {one.left_out}"

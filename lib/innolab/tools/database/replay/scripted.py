@@ -1,15 +1,18 @@
 """Scripts as a tape: each runs a few times, and the statements that it sent are then replayed as a log's would be."""
 
+import math
 import re
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain, repeat
 from random import Random
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from innolab import progress
 from innolab.errors import LabError
@@ -17,7 +20,7 @@ from innolab.load import binding, dry_run
 from innolab.servers.address import Address
 from innolab.servers.connection import Connection, SqlError
 from innolab.tools.database import gate
-from innolab.tools.database.replay import statements, tape
+from innolab.tools.database.replay import logged_scripts, statements, tape
 from innolab.tools.database.replay.counters import Counters
 from innolab.tools.database.replay.scratch import ScratchFile
 from innolab.workloads.script import Script, Statement
@@ -42,43 +45,61 @@ _END = Place("", 0, "ROLLBACK")  # of each run
 class _Sent(NamedTuple):
     place: Place
     sql: str
+    logged: Sequence[float] = (math.nan,) * 3
+    judged: bool = True
 
 
-@dataclass
-class _Recorder:
-    """Runs one script on a connection of its own."""
+class Recording(NamedTuple):
+    tape: tape.Tape
+    places: pd.DataFrame  # by the number of the statement
+    judged: np.ndarray  # by step: whether to hold it against the log
 
-    script: Script
-    session: Connection
-    failures: Counter[tuple[int, str]] = field(default_factory=Counter)
-    runs: int = 0
-    seconds: float = 0
 
-    def run(self, serial: int) -> list[_Sent]:
-        sent, started = [], time.perf_counter()
-        for sql in () if self.runs else self.script.session:
-            sent.append(_Sent(Place(self.script.name, 0, gate.statement(sql)), sql))
-            with suppress(SqlError):  # the replay meets the same error, and reports it
-                self.session.rows(sql)
+def _turns(script: Script) -> Iterator[tuple[Random, logged_scripts.Figures, bool]]:
+    """A load without end comes back to each logged value, so a write is judged on its second turn with it."""
+    if not logged_scripts.from_log(script):
+        yield from ((Random(run), (), False) for run in range(_RUNS))
+        return
+    for random, figures in logged_scripts.transactions(script):
+        yield from [(random, (), False)] * writes(script) + [(random, figures, True)]
 
-        def note(statement: Statement, sql: str) -> None:
-            sent.append(_Sent(Place(self.script.name, statement.line, shown(statement)), sql))
 
-        if failure := dry_run.once(self.script, self.session, Random(self.runs), serial, sending=note):
-            self.failures[failure[0].line, f"error {failure[1].code}: {failure[1].message}"] += 1
-        self.runs, self.seconds = self.runs + 1, self.seconds + time.perf_counter() - started
-        return [*sent, _Sent(_END, "ROLLBACK")]
-
-    def places(self) -> Iterator[Place]:
-        """A few failures are the data's doing, and leave the script fit to be measured."""
-        broken = dict([self.failures.most_common(1)[0][0]] if 2 * self.failures.total() > self.runs else [])
-        yield from (Place(self.script.name, 0, gate.statement(sql)) for sql in self.script.session)
-        for statement in self.script.statements():
-            yield Place(self.script.name, statement.line, shown(statement), broken.get(statement.line, ""))
+def _run(script: Script, session: Connection, serial: int) -> tuple[list[_Sent], list[Place]]:
+    """What it sent, and its places. A few failures are the data's doing, and leave the script fit to be measured."""
+    sent = [_Sent(Place(script.name, 0, gate.statement(sql)), sql) for sql in script.session]
+    for sql in script.session:
+        with suppress(SqlError):  # the replay meets the same error, and reports it
+            session.rows(sql)
+    failures, until = Counter[tuple[int, str]](), time.monotonic() + _SECONDS
+    for runs, (random, figures, judged) in enumerate(_turns(script), 1):
+        tried: list[tuple[Statement, str]] = []
+        if failure := dry_run.once(script, session, random, serial + runs, tried=tried):
+            failures[failure[0].line, f"error {failure[1].code}: {failure[1].message}"] += 1
+        for (one, sql), logged in zip(tried, chain(figures, repeat((math.nan,) * 3)), strict=False):
+            sent.append(_Sent(Place(script.name, one.line, shown(one)), sql, logged, judged))
+        sent.append(_Sent(_END, "ROLLBACK"))
+        if runs > 1 and time.monotonic() > until:
+            break
+    broken = dict([failures.most_common(1)[0][0]] if 2 * failures.total() > runs else [])
+    own = [Place(script.name, one.line, shown(one), broken.get(one.line, "")) for one in script.statements()]
+    return sent, [one.place for one in sent[: len(script.session)]] + own
 
 
 def shown(statement: Statement) -> str:
     return gate.statement("".join(part if isinstance(part, str) else "0" for part in statement.parts))
+
+
+def names(scripts: Sequence[Script]) -> dict[str, str]:
+    """What a finding calls each script: its first write or, if it has none, its first read."""
+    called, taken = {}, Counter[str]()
+    for script in scripts:
+        texts = [shown(statement) for statement in script.statements()]
+        work = [text for text in texts if not re.match(r"BEGIN|START|SET|COMMIT|ROLLBACK", text, re.IGNORECASE)]
+        main = min(work or texts, key=lambda text: bool(re.match(r"[ (]*(SELECT|WITH)", text, re.IGNORECASE)))
+        taken[name := statements.shortened(main) + f" and {len(work) - 1} more" * (len(work) > 1)] += 1
+        name += f" ({taken[name]})" * (taken[name] > 1)
+        called[script.name] = name if logged_scripts.from_log(script) else script.name
+    return called
 
 
 def writes(script: Script) -> bool:
@@ -96,23 +117,23 @@ def bound(scripts: Sequence[Script], address: Address) -> tuple[list[Script], li
             failing.append(Place(error.script.name, error.line, "\\draw", str(error.why)))
 
 
-def record(scripts: Sequence[Script], address: Address) -> tuple[tape.Tape, dict[int, Place]]:
-    """The tape, and the places of its statements by their numbers."""
-    scripts, unbound = bound(scripts, address)
+def record(scripts: Sequence[Script], address: Address) -> Recording:
+    """Each script has a connection of its own. Those that only read go first, and find the dump as it is."""
+    runnable, places = bound(scripts, address)
     sent: list[tuple[int, _Sent]] = []  # each with its connection
-    with ExitStack() as stack:
-        advance = stack.enter_context(progress.steps("Running each script", _RUNS))
-        recorders = [_Recorder(one, stack.enter_context(Connection(address, _LONGEST_S))) for one in scripts]
-        for run in range(_RUNS):
-            for number, recorder in enumerate(recorders):
-                if recorder.seconds < _SECONDS:
-                    sent += [(number, one) for one in recorder.run(number * _RUNS + run)]
-            advance(run + 1)
-    places = list(dict.fromkeys([*(place for recorder in recorders for place in recorder.places()), *unbound]))
+    with progress.steps("Running each script", len(runnable)) as advance:
+        for number, script in enumerate(sorted(runnable, key=writes)):
+            with Connection(address, _LONGEST_S) as session:
+                its_sent, its_places = _run(script, session, 2 * logged_scripts.SAMPLE * number)
+            sent += [(number, one) for one in its_sent]
+            places += its_places
+            advance(number + 1)
+    order = [script.name for script in scripts]
+    places = sorted(dict.fromkeys(places), key=lambda place: order.index(place.script))
     if {place.script for place in places} == {place.script for place in places if place.error}:
         first = next(place for place in places if place.error)
         raise LabError(f"No script runs. The first, {first.script}, fails at line {first.line} with {first.error}.")
-    return _tape(sent, [*places, _END]), dict(enumerate(places))
+    return Recording(_tape(sent, [*places, _END]), pd.DataFrame(places), np.array([one.judged for _, one in sent]))
 
 
 def _tape(sent: Sequence[tuple[int, _Sent]], places: Sequence[Place]) -> tape.Tape:
@@ -131,7 +152,9 @@ def _tape(sent: Sequence[tuple[int, _Sent]], places: Sequence[Place]) -> tape.Ta
     files = ScratchFile(), ScratchFile(), ScratchFile()
     steps.tofile(files[0].path)
     files[1].path.write_bytes(b"".join(texts))
-    np.full(len(sent), np.nan, tape.SAID).tofile(files[2].path)
+    said = np.full(len(sent), np.nan, tape.SAID)
+    said["rows_sent"], said["rows_examined"], said["rows_changed"] = np.transpose([one.logged for _, one in sent])
+    said.tofile(files[2].path)
     return tape.Tape(*files, "", kinds, Counters(None), False, [])
 
 

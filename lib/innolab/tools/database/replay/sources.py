@@ -9,13 +9,15 @@ import pandas as pd
 
 from innolab import locks
 from innolab.store import description
-from innolab.tools.database import fidelity, script_fidelity
-from innolab.tools.database.replay import beside_the_log, scripted
+from innolab.tools.database import fidelity
+from innolab.tools.database.replay import beside_the_log, logged_scripts, scripted
 from innolab.tools.database.replay.checking import Pass
 from innolab.tools.database.replay.logs import Log
 from innolab.tools.database.replay.tape import Tape, record
 from innolab.tools.database.sides import Start
 from innolab.workloads.script import Script
+
+_SLACK = 1.5  # a script's rows may differ from the log's by this factor, since its transactions run in another order
 
 
 class Source(Protocol):
@@ -62,25 +64,32 @@ class OfScripts:
     def __init__(self, scripts: Sequence[Script], start: Start) -> None:
         self.scripts, self._start = scripts, start
         self.contents = description.digest(scripts)
-        self.from_log = any(map(script_fidelity.from_log, scripts))
+        self.from_log = any(map(logged_scripts.from_log, scripts))
 
-    @property
+    @cached_property
     def tape(self) -> Tape:
-        return self._recorded[0]
+        return replace(self._recorded.tape, unexamined=logged_scripts.unexamined(self.scripts))
 
     def fidelity(self, first: Callable[[], Pass]) -> pd.DataFrame:
+        """A script is faithful if each of its statements is."""
         if not self.from_log:
             return fidelity.empty()
-        with locks.machine(), self._start("before") as server:
-            table = script_fidelity.table(self.scripts, server.address("socket"))
-        return fidelity.with_the_unlogged(
-            table, dict(script_fidelity.unexamined(self.scripts)).get(fidelity.UNLOGGED, "")
-        )
+        _, places, judged = self._recorded
+        each = beside_the_log.table(self.tape, first(), _SLACK, judged).reindex(places.index)
+        why = ("it fails with " + places.error).where(places.error != "", each.why).replace("", None)
+        among_others = (places.line > 0) & ((places.line > 0).groupby(places.script).transform("sum") > 1)
+        why += (", at line " + places.line.astype(str)).where(among_others, "")
+        table = each[fidelity.COLUMNS[1:]].groupby(places.script).sum(min_count=1).round(2)
+        table["why"] = why.groupby(places.script).first().fillna("")
+        seconds = {one.name: logged_scripts.seconds(one) for one in self.scripts if logged_scripts.from_log(one)}
+        table = table.assign(faithful=table.why == "", logged_s=pd.Series(seconds)).loc[list(seconds)].reset_index()
+        partial = dict(self.tape.unexamined).get(fidelity.UNLOGGED, "")
+        return fidelity.with_the_unlogged(table[fidelity.empty().columns], partial)
 
     def unfit(self, faithful: pd.DataFrame) -> dict[int, str]:
         unfaithful = faithful.query("not faithful").set_index("script").why
         sent, unfit = set(self.tape.steps()["statement"].tolist()), {}
-        for number, place in self._recorded[1].items():
+        for number, place in enumerate(self._recorded.places.itertuples()):
             if place.error:
                 unfit[number] = f"it fails without the change too, with {place.error}"
             elif number not in sent:
@@ -90,17 +99,16 @@ class OfScripts:
         return unfit
 
     def labelled(self, compared: pd.DataFrame) -> pd.DataFrame:
-        places = pd.DataFrame(self._recorded[1].values(), list(self._recorded[1]))
+        places = self._recorded.places
         table = compared.reindex(places.index).fillna({"executions": 0, "plan_changed": False, "slowest_s": 0})
         table = table.assign(script=places.script, line=places.line, statement=places.text)
         table["subject"] = [self.tape.statements[number].name for number in table.index]
         table["error"] = ("before: " + places.error).where(places.error != "", table.error)
         table["slowest_s"] = table.groupby("script").slowest_s.transform("sum")
-        table = table.assign(name=table.script.map(script_fidelity.names(self.scripts)), fingerprint="")
+        table = table.assign(name=table.script.map(scripted.names(self.scripts)), fingerprint="")
         return table.astype({"executions": int, "plan_changed": bool}).fillna("")
 
     @cached_property
-    def _recorded(self) -> tuple[Tape, dict[int, scripted.Place]]:
-        with locks.machine(), self._start("before", connections=len(self.scripts)) as server:
-            tape, places = scripted.record(self.scripts, server.address("socket"))
-        return replace(tape, unexamined=script_fidelity.unexamined(self.scripts)), places
+    def _recorded(self) -> scripted.Recording:
+        with locks.machine(), self._start("before") as server:
+            return scripted.record(self.scripts, server.address("socket"))

@@ -87,7 +87,7 @@ def new(number: int, sql: str) -> Statement:
     return Statement(
         number,
         text,
-        reads=not asks and not writes and bool(re.match(r"[ (]*(SELECT|WITH)\b", text, re.IGNORECASE)),
+        reads=not asks and not writes and bool(re.match(r"[ (]*(SELECT|WITH)\b(?!.*\bINTO @)", text, re.IGNORECASE)),
         writes=writes,
         asks_the_server=asks and not writes,
         looks_back=bool(_LOOKS_BACK.search(text)),
