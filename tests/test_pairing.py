@@ -166,6 +166,7 @@ def test_a_pinned_study_leaves_out_rounds_on_a_shared_core_or_measures_again(stu
     readings = iter([1.0, 2.0, 1.3, 1.9])  # a probe has seen every slice, so they all count, and are listed
     run = study.measure("probed", [{}], pin=True, probes=[pages_read], **options)
     assert run.table("shared_core").slice.tolist() == [1, 3] and run.trials.left_out_pct.item() == 0
+    assert run.trials.slices_seen.item() == 4
 
 
 def pages_read(server):
@@ -174,14 +175,15 @@ def pages_read(server):
     before = int(server.sql(reads).Value.item())
     server.sql("SELECT SUM(k) FROM sbtest1 FORCE INDEX (k_1)")
     count = int(server.sql(reads).Value.item()) - before
-    yield
-    return {"trials": {"cold_pages": count}}
+    slices = []
+    yield lambda: slices.append(1)
+    return {"trials": {"cold_pages": count, "slices_seen": len(slices)}}
 
 
 @pytest.mark.slow
 def test_the_warm_up_reads_every_index(study):
     data, settings = lab.sbtest(1, 5000), {"innodb_buffer_pool_load_at_startup": "OFF"}
-    options = BRIEF | {"engine": "mysql-8.4", "data": data, "settings": settings, "workload": "DO 1;"}
+    options = BRIEF | {"engine": "mysql-8.0", "data": data, "settings": settings, "workload": "DO 1;"}
     assert study.measure("load", [{}], slice_s=0.05, probes=[pages_read], **options).trials.cold_pages.item() == 0
 
 

@@ -5,7 +5,7 @@ import random
 import shlex
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import accumulate, islice
 from subprocess import DEVNULL
@@ -15,12 +15,11 @@ from innolab import paths, processes
 from innolab.errors import LabError, TrialFailed
 from innolab.host import cpu, topology
 from innolab.load import binding
-from innolab.measuring import checks, pairing, rows, tables
+from innolab.measuring import checks, pairing, rows, tables, warming
 from innolab.measuring.driving import DrivenArm
 from innolab.planning.plan import Group, connections
 from innolab.planning.setup import Setup, Trial
 from innolab.servers import engines, snapshots
-from innolab.servers.connection import SqlError
 from innolab.servers.instance import Instance, WontStart
 from innolab.servers.public import Server
 from innolab.servers.sandbox import Sandbox
@@ -216,31 +215,13 @@ def _result(
 
 def _prepare(server: Instance, setup: Setup, group: Group, stack: ExitStack) -> None:
     if group.slice_s or (not setup.server.existing and (group.design.paired or setup.load.supplied)):
-        _read_into_memory(server, setup)
+        warming.read_into_memory(server, setup.server.data)
     if setup.server.companion:
         _start_companion(setup.server.companion.replace("{pid}", str(server.pid)), stack)
     if setup.server.hold:
         stack.enter_context(server.address(setup.load.transport).sockets(setup.server.hold))
     if server.disk:
         server.disk.switch_on(server.control)
-
-
-def _read_into_memory(server: Instance, setup: Setup) -> None:
-    """Every row and every index, if they fit. The size of a dump is only a guess, so the server is asked."""
-    pool_bytes = int(server.variables["innodb_buffer_pool_size"])
-    size = "SELECT SUM(data_length + index_length) FROM information_schema.tables WHERE table_schema = DATABASE()"
-    with server.connect() as session:
-        session.lift_limits()
-        if not setup.fits_in(pool_bytes) and int(session.rows(size)[0][0] or 0) >= pool_bytes:
-            return
-        for table in snapshots.tables(session):
-            session.rows(f"CHECKSUM TABLE {table}")
-            for index in {row[2] for row in session.rows(f"SHOW INDEX FROM {table}") if row[10] == "BTREE"} - {
-                "PRIMARY"
-            }:
-                # For COUNT(*), MySQL 8 reads the table, whichever index is named.
-                with suppress(SqlError):  # an invisible index
-                    session.rows(f"SELECT SUM(1) FROM {table} FORCE INDEX (`{index.replace('`', '``')}`)")
 
 
 def _start_companion(command: str, stack: ExitStack) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from innolab.errors import LabError
 from innolab.load import binding, dry_run
+from innolab.measuring import warming
 from innolab.processes import Placement
 from innolab.servers import snapshots
 from innolab.servers.connection import Connection, SqlError
@@ -41,11 +42,10 @@ def scripts(workloads: Mapping[str, catalog.Source], data: Dataset) -> dict[str,
 def started(
     engine: Engine, data: Dataset, settings: Mapping[str, Any], placement: Placement | None = None
 ) -> Iterator[Sandbox]:
-    """With its tables in the buffer pool, as far as they fit."""
+    """With its tables in the buffer pool, if they fit."""
     with snapshots.restored(engine, data, settings, placement=placement) as server:
         server.wait_until_ready()
-        for table in snapshots.tables(server.control):
-            server.control.rows(f"CHECKSUM TABLE {table}")
+        warming.read_into_memory(server, data)
         yield server
 
 
