@@ -33,7 +33,7 @@ def test_paired_slices_make_a_complete_and_anonymous_run_folder(study, tmp_path)
 
 
 def test_the_seed_fixes_the_order():
-    trials = [setup.Trial(n, {"threads": n}, setup.for_arm({"threads": n}, {})) for n in range(1, 7)]
+    trials = setup.trials(lab.grid(threads=range(1, 7)), {}, {"mysql-8.4": "mysql-8.4"}, str)
 
     def orders(seed):
         blocks = plan.make("x", trials, Design(seed=seed)).blocks
