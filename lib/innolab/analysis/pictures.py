@@ -8,7 +8,6 @@ import uuid
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 import matplotlib.pyplot as plt
 import pandas as pd
@@ -19,14 +18,6 @@ from innolab.analysis.style import GREY
 from innolab.results import folder as store
 
 _LETTERS_AN_INCH = 15
-
-
-class Shown(NamedTuple):
-    """A figure on a page, where its caption is text."""
-
-    png: str  # in base64
-    alt: str
-    caption: Sequence[str]
 
 
 class Picture:
@@ -55,7 +46,7 @@ class Picture:
             if self._data is not None:
                 store.write_table(folder, self.name, self._data)
         if kernel.shell():
-            self._show(Shown(base64.b64encode(self._drawn["png"]).decode(), self._in_words(), caption))
+            self._show(caption)
 
     @cached_property
     def _drawn(self) -> dict[str, bytes]:
@@ -65,16 +56,15 @@ class Picture:
             drawn[kind] = file.getvalue()
         return drawn
 
-    def _show(self, shown: Shown) -> None:
+    def _show(self, caption: Sequence[str]) -> None:
         from IPython.display import display
 
         update, self._display_id = bool(self._display_id), self._display_id or uuid.uuid4().hex
-        metadata = {"image/png": {"alt": shown.alt}, kernel.METADATA: self.name, kernel.CAPTION: shown.caption}
-        display({"image/png": shown.png}, raw=True, metadata=metadata, display_id=self._display_id, update=update)
+        metadata = {"image/png": {"alt": self._in_words()}, kernel.METADATA: self.name, kernel.CAPTION: caption}
+        png = base64.b64encode(self._drawn["png"]).decode()
+        display({"image/png": png}, raw=True, metadata=metadata, display_id=self._display_id, update=update)
         if self.name:
-            text = {
-                "text/html": f'<small class="mathjax_ignore">{"<br>".join(map(html.escape, shown.caption))}</small>'
-            }
+            text = {"text/html": f'<small class="mathjax_ignore">{"<br>".join(map(html.escape, caption))}</small>'}
             display(text, raw=True, metadata={kernel.CAPTION: []}, display_id=f"{self._display_id}+", update=update)
 
     def _in_words(self) -> str:

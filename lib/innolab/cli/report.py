@@ -8,7 +8,7 @@ from typing import Any
 import nbformat
 
 from innolab import progress
-from innolab.cli import page
+from innolab.report import page
 from innolab.results import folder as store
 from innolab.store.request import anonymous
 from innolab.study import cells
