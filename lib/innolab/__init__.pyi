@@ -52,7 +52,7 @@ from .tools.releases.published import published_versions as published_versions
 from .tools.releases.steadying import at_usual_speed as at_usual_speed
 from .tools.releases.survey import survey_engines as survey_engines
 from .tools.scaling.costs import handover_costs as handover_costs
-from .tools.scaling.crossings import host_costs as host_costs
+from .tools.scaling.costs import host_costs as host_costs
 from .tools.scaling.drawing import plot_forecast as plot_forecast
 from .tools.scaling.forecast import forecast as forecast
 from .tools.scaling.published import published as published

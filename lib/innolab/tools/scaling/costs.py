@@ -1,4 +1,4 @@
-"""What this machine charges for passing something from one core to another."""
+"""What this machine charges for entering the kernel, and for passing something from one core to another."""
 
 import pandas as pd
 
@@ -12,11 +12,25 @@ from innolab.programs import binaries
 def handover_costs(repeats: int = 9) -> pd.DataFrame:
     """Nanoseconds to read a line that another core has written (`move_line`), and to hand a lock to a thread that is
     spinning (`spin`); and the CPU time that it takes to put a thread to sleep and wake it (`sleep`)."""
-    cores = topology.read(allowed_cpus()).drop_duplicates("core")["cpu"].tolist()
-    if len(cores) < 2:
+    if len(_two_cores()) < 2:
         raise LabError("Timing a hand-over takes two cores, and there is one. Set mode to replay to use stored times.")
-    rows = []
+    return _timed("handover", repeats)
+
+
+def host_costs(repeats: int = 7) -> pd.DataFrame:
+    """Nanoseconds for a `system_call`, a `context_switch`, and an atomic write by each of two cores, to one cache
+    line (`write_one_line`) or to two (`write_two_lines`). The table is empty where there is no compiler."""
+    return _timed("microbench", 0 if binaries.missing("microbench") else repeats)
+
+
+def _two_cores() -> list[int]:
+    """A CPU of each, or of the only one."""
+    return topology.read(allowed_cpus()).drop_duplicates("core")["cpu"].tolist()[:2]
+
+
+def _timed(program: str, repeats: int) -> pd.DataFrame:
+    cores, rows = _two_cores(), []
     for repeat in range(1, repeats + 1):
-        lines = processes.output([binaries.binary("handover"), str(cores[0]), str(cores[1])]).splitlines()
+        lines = processes.output([binaries.binary(program), str(cores[0]), str(cores[-1])]).splitlines()
         rows += [(repeat, operation, float(ns)) for operation, ns in map(str.split, lines)]
     return pd.DataFrame(rows, columns=["repeat", "operation", "ns"])
