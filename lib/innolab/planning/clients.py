@@ -45,8 +45,7 @@ def _cpus(setup: Setup) -> tuple[int, ...]:
 
 def _queues(setup: Setup) -> bool:
     """Waiting for several replies wastes no CPU only where nobody waits for a row lock, the disk or a timer."""
-    in_memory = setup.fits_in(setup.server.size("innodb_buffer_pool_size", "128M"))
-    return in_memory and setup.only_reads() and not setup.load.rate and not setup.pauses()
+    return setup.fits_in_memory() and setup.only_reads() and not setup.load.rate and not setup.pauses()
 
 
 def _spare(setup: Setup) -> int:

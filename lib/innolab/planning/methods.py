@@ -8,12 +8,7 @@ from innolab.planning.setup import Setup
 
 def can_take_turns(setups: Sequence[Setup]) -> bool:
     """Only a server with no work to catch up on, and no queue to keep, gains nothing from standing idle."""
-    return all(
-        setup.only_reads()
-        and not setup.load.rate
-        and setup.fits_in(setup.server.size("innodb_buffer_pool_size", "128M"))
-        for setup in setups
-    )
+    return all(setup.only_reads() and not setup.load.rate and setup.fits_in_memory() for setup in setups)
 
 
 def why_not_side_by_side(setups: Sequence[Setup]) -> str | None:

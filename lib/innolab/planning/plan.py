@@ -47,7 +47,7 @@ class Group:
         total = 0
         for trials in self._sandboxes():
             spec = trials[0].setup.server
-            pool = spec.size("innodb_buffer_pool_size", "128M")
+            pool = spec.pool_bytes()
             if trials[0].setup.load.in_step_s:  # these cannot be split up, and a pool takes memory only as it fills
                 pool = min(pool, pool // 8 + spec.data.size_bytes)
             total += pool + 400 * _MB + connections(trials) * _MB // 4

@@ -92,8 +92,8 @@ class ServerSpec:
     def key(self) -> str:
         return description.digest(self)
 
-    def size(self, setting: str, default: str) -> int:
-        return 0 if self.existing else sizes.parse(self.settings.get(setting, default))
+    def pool_bytes(self) -> int:
+        return 0 if self.existing else sizes.parse(self.settings.get("innodb_buffer_pool_size", "128M"))
 
 
 @dataclass(frozen=True)
@@ -172,8 +172,8 @@ class Setup:
             Placement(self.load.client_cpus or client_cpus, spec.speculation, "", self.client_environment),
         )
 
-    def fits_in(self, pool_bytes: int | str) -> bool:
-        return self.server.data.size_bytes < int(pool_bytes)
+    def fits_in_memory(self) -> bool:
+        return self.server.data.size_bytes < self.server.pool_bytes()
 
     def pauses(self) -> bool:
         return bool(self.load.think_ms) or any(script.pauses() for script in self.scripts)
