@@ -5,6 +5,7 @@ from contextlib import suppress
 from innolab.servers import snapshots
 from innolab.servers.connection import SqlError
 from innolab.servers.instance import Instance
+from innolab.workloads import lexer
 from innolab.workloads.datasets import Dataset
 
 
@@ -18,9 +19,8 @@ def read_into_memory(server: Instance, data: Dataset) -> None:
             return
         for table in snapshots.tables(session):
             session.rows(f"CHECKSUM TABLE {table}")
-            for index in {row[2] for row in session.rows(f"SHOW INDEX FROM {table}") if row[10] == "BTREE"} - {
-                "PRIMARY"
-            }:
+            indexes = {row[2] for row in session.rows(f"SHOW INDEX FROM {table}") if row[10] == "BTREE"}
+            for index in indexes - {"PRIMARY"}:
                 # For COUNT(*), MySQL 8.0.33 reads the table, whichever index is named.
                 with suppress(SqlError):  # an invisible index
-                    session.rows(f"SELECT SUM(1) FROM {table} FORCE INDEX (`{index.replace('`', '``')}`)")
+                    session.rows(f"SELECT SUM(1) FROM {table} FORCE INDEX ({lexer.quoted(index)})")

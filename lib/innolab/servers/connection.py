@@ -37,7 +37,7 @@ class Connection:
     def __init__(self, address: Address, timeout: float | None = None) -> None:
         self.sent = 0  # statements, through rows() and send()
         self.row_count = 0  # that the last send() changed or returned
-        with _explained():
+        with explained():
             self._connection = address.engine(timeout).connect()
 
     @property
@@ -47,7 +47,7 @@ class Connection:
 
     def sql(self, statement: str) -> pd.DataFrame:
         """Run a statement and return its rows, if it has any."""
-        with _explained():
+        with explained():
             result = self._connection.exec_driver_sql(statement)
             if not result.returns_rows:
                 return pd.DataFrame()
@@ -56,7 +56,7 @@ class Connection:
     def rows(self, statement: str) -> list[tuple[Any, ...]]:
         """The cheap form of sql(), for use while load is running."""
         self.sent += 1
-        with _explained():
+        with explained():
             result = self._connection.exec_driver_sql(statement)
             return list(map(tuple, result)) if result.returns_rows else []
 
@@ -64,7 +64,7 @@ class Connection:
     def cursor(self) -> Iterator[Any]:
         """PyMySQL's own, which also has the rows affected and the id of an insert."""
         raw: Any = self._connection.connection.driver_connection
-        with _explained(), raw.cursor() as cursor:
+        with explained(), raw.cursor() as cursor:
             yield cursor
 
     def send(self, statement: str) -> list[tuple[Any, ...]]:
@@ -101,7 +101,7 @@ def _as_utf_8(cell: Any) -> Any:
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def explained() -> Iterator[None]:
     try:
         yield
     except (sqlalchemy.exc.DBAPIError, pymysql.Error) as error:

@@ -4,11 +4,9 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any, cast
 
-import pymysql
-
-from innolab.servers.address import lost
-from innolab.servers.connection import SqlError
+from innolab.servers.connection import explained
 from innolab.servers.public import Server
+from innolab.workloads import lexer
 
 LOCK_WAIT_TIMEOUT = 1205
 
@@ -21,13 +19,11 @@ class Client:
 
     def result(self, statement: str) -> list[tuple[Any, ...]] | None:
         """The rows, or None from a statement that has no result."""
-        try:
+        with explained():
             cursor = self._raw.cursor()
             cursor.execute(statement)
             rows = list(cursor) if cursor.description else None
             cursor.close()
-        except pymysql.Error as error:
-            raise lost(error) or SqlError(error.args[0], str(error.args[1])) from None
         return rows
 
     def rows(self, statement: str) -> list[tuple[Any, ...]]:
@@ -54,4 +50,4 @@ def quoted(text: str) -> str:
 
 def named(*parts: str) -> str:
     """As a name in SQL."""
-    return ".".join("`" + part.replace("`", "``") + "`" for part in parts)
+    return ".".join(map(lexer.quoted, parts))
