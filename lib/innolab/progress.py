@@ -69,6 +69,10 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds >= 100 else f"{seconds:.0f} s"
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def size(count: float) -> str:
     return f"{count / 2**30:.1f} GB" if count >= 2**30 else f"{count / 2**20:.0f} MB"
 
@@ -76,20 +80,12 @@ def size(count: float) -> str:
 class Countdown:
     """Progress with the time left: the plan's estimate at first, corrected by the pace so far."""
 
-    def __init__(self, name: str, trials: int, seconds: float) -> None:
-        self._name, self._trials, self._planned = name, trials, seconds
+    def __init__(self, write: Callable[[str], None], name: str, trials: int, seconds: float) -> None:
+        self._write, self._name, self._trials, self._planned = write, name, trials, seconds
         self._done, self._planned_done, self._pace = 0, 0.0, 1.0
         self._started = time.monotonic()
         self._shown = 0.0
-
-    def __enter__(self) -> "Countdown":
-        self._task = task("")
-        self._write = self._task.__enter__()
         self.show()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._task.__exit__(None, None, None)
 
     def advance(self, trials: int, planned_seconds: float) -> None:
         self._done += trials

@@ -103,7 +103,8 @@ class Experiment:
             raise LabError(f"The plan for {self.name} does not fit: {made.refusal}")
         title = self.name if announce else f"{self.name}, adding repeats"
         planned_s, loading_s = sum(g.seconds() for g in groups), made.summary["loading_s"]
-        with progress.Countdown(title, sum(len(g.trials) for g in groups), planned_s + loading_s) as clock:
+        with progress.task("") as show:
+            clock = progress.Countdown(show, title, sum(len(g.trials) for g in groups), planned_s + loading_s)
             salt = self.journal.manifest["started"]
             with closing(self.hosts.run(list(filter(None, blocks)), salt, clock.show)) as stream:
                 for finished in stream:

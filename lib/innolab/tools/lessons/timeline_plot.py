@@ -9,7 +9,8 @@ from matplotlib.axes import Axes
 
 from innolab.analysis import letters, style
 from innolab.errors import LabError
-from innolab.tools.lessons.wording import counted, plain, text
+from innolab.progress import counted
+from innolab.tools.lessons.wording import plain, text
 
 _RESULT_LINES = 6
 

@@ -9,7 +9,8 @@ from matplotlib.axes import Axes
 
 from innolab.analysis import letters, style
 from innolab.errors import LabError
-from innolab.tools.lessons.wording import counted, plain, shortened, text
+from innolab.progress import counted
+from innolab.tools.lessons.wording import plain, shortened, text
 
 _FEW = 14  # pages of a level that still have room for labels
 _HEIGHT = 0.55

@@ -12,10 +12,6 @@ def text(value: Any) -> str:
     return repr(float(value)).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def shortened(words: str, characters: int) -> str:
     """Without its middle, since long keys often differ only at one end."""
     half = (characters - 1) // 2

@@ -15,11 +15,12 @@ import yaml
 
 from innolab import paths
 from innolab.errors import LabError
+from innolab.progress import counted
 from innolab.results.folder import write_table
 from innolab.tools.database.difference import Unexamined
 from innolab.tools.database.fidelity import UNLOGGED
 from innolab.tools.database.querylog import events, scripts
-from innolab.tools.database.querylog.coverage import Coverage, counted
+from innolab.tools.database.querylog.coverage import Coverage
 from innolab.tools.database.querylog.patterns import Pattern
 from innolab.tools.database.querylog.transactions import Collector, Shape
 from innolab.tools.database.restoring import SYSTEM

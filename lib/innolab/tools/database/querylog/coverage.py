@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from math import inf
 
+from innolab.progress import counted
 from innolab.tools.database.difference import Unexamined
 from innolab.tools.database.querylog.events import DUMP_OPENS, RESTART, Event, logged
 
@@ -79,7 +80,3 @@ class Coverage:
             why = f"the log's clock jumps back at {counted(self._jumps, 'place')}, and it was read as it stands"
             found.append(Unexamined("the order of the statements", why))
         return found
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

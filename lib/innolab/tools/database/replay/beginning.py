@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from innolab.progress import counted
 from innolab.tools.database.difference import Unexamined
-from innolab.tools.database.querylog.coverage import counted
 from innolab.tools.database.querylog.events import COMMAND, Event, logged
 from innolab.tools.database.replay import meeting
 from innolab.tools.database.replay.statements import Statement, Statements

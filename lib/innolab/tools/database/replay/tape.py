@@ -12,9 +12,10 @@ import numpy as np
 
 from innolab import progress
 from innolab.errors import LabError
+from innolab.progress import counted
 from innolab.servers.instance import DATABASE
 from innolab.tools.database.difference import Unexamined
-from innolab.tools.database.querylog.coverage import Coverage, counted
+from innolab.tools.database.querylog.coverage import Coverage
 from innolab.tools.database.querylog.events import COMMAND, RESTART, Event, Logged, logged
 from innolab.tools.database.querylog.sessions import CHARSET, CLOCK
 from innolab.tools.database.replay import meeting, ordering
