@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Protocol
 
 import pandas as pd
 
@@ -20,23 +19,6 @@ from innolab.workloads.script import Script
 _SLACK = 1.5  # a script's rows may differ from the log's by this factor, since its transactions run in another order
 
 
-class Source(Protocol):
-    contents: str  # a digest
-    from_log: bool  # so there are figures to hold it against
-
-    @property
-    def tape(self) -> Tape: ...
-
-    def fidelity(self, first: Callable[[], Pass]) -> pd.DataFrame:
-        """fidelity.csv. `first` gives the pass without the change."""
-
-    def unfit(self, faithful: pd.DataFrame) -> dict[int, str]:
-        """By number, the statements that prove nothing by being the same on both sides, each with the reason."""
-
-    def labelled(self, compared: pd.DataFrame) -> pd.DataFrame:
-        """rehearsal.csv, from a row for each statement of the tape that ran."""
-
-
 class OfLog:
     from_log = True
 
@@ -50,9 +32,11 @@ class OfLog:
         return record(self._log, self._database, self._completed)
 
     def fidelity(self, first: Callable[[], Pass]) -> pd.DataFrame:
+        """`first` gives the pass without the change."""
         return fidelity.with_the_unlogged(beside_the_log.table(self.tape, first()), self.tape.partial)
 
     def unfit(self, faithful: pd.DataFrame) -> dict[int, str]:
+        """By number, the statements that prove nothing by being the same on both sides, each with the reason."""
         why = faithful.query("not faithful").set_index("script").why
         return {one.number: f"not faithful: {why[one.name]}" for one in self.tape.statements if one.name in why}
 
@@ -112,3 +96,6 @@ class OfScripts:
     def _recorded(self) -> scripted.Recording:
         with locks.machine(), self._start("before") as server:
             return scripted.record(self.scripts, server.address("socket"))
+
+
+Source = OfLog | OfScripts
