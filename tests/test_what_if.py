@@ -1,6 +1,7 @@
 """From a running server's dump and slow log to the statement that a change affects."""
 
 import math
+import re
 from random import Random
 
 import pandas as pd
@@ -48,7 +49,8 @@ def test_two_commands_name_the_statements_that_change_and_keep_the_values_out(tm
         "select_orders": False,
         "select_reviews": True,
     }
-    assert "Harmful:\n- “select_reviews, line" in done.stdout and "as measured, but" in done.stdout
+    assert "Harmful:\n- “select_reviews, line" in done.stdout
+    assert re.search(r"was measured \S+ times as fast, but the repeats leave that undecided", done.stdout)
     assert not run.trials.errors.any() and run.table("build").grew_mb[0] > 0.1
     assert "@example.com" in (tmp_path / "load/select_customers.values").read_text()
     assert not [path for path in (tmp_path / "run").rglob("*.*") if b"@example.com" in path.read_bytes()]
