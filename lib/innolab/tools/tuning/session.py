@@ -167,7 +167,7 @@ class Tuning:
         tuned = self._tuned(confirmation) if confirmation and len(confirmation.trials) else None
         restart = self._restart(tuned) if tuned is not None and gain and self._is_shown(gain) else None
         refusal = [f"It is not recommended. {restart.refusal}"] if restart and restart.refusal else []
-        notes = refusal + [f"It weakens durability ({risk})." for risk in parts(None if tuned is None else tuned.risk)]
+        notes = refusal + [f"The change weakens durability ({risk})." for risk in parts(None if tuned is None else tuned.risk)]
         notes += [f"Set aside: {why}." for why in tries.set_aside[tries.set_aside != ""].unique()[:3]]
         nothing = "No change ran fairly and took effect." if len(tries) > 1 else "No setting was found worth trying."
         claim = self._claim()
@@ -187,10 +187,10 @@ class Tuning:
             remarks += [_NOT_RESTARTED] if pd.isna(tuned.server_cpu_us) else []  # as of an existing server
             text = recommendation.for_a_gain(tuned, self._measure, gain, self.study.run.table("baseline"), remarks)
         else:
-            best = [] if tuned is None else [f"The best try was {tuned.changes}.", f"Gain in {self._measure}: {gain}."]
+            tried = [] if tuned is None else [f"The change tried was {tuned.changes}. Gain in {self._measure}: {gain}."]
             first = self.study.run.experiment("try")
             advice = proposals.beyond_settings(first.trials.iloc[0], first.table("scripts"), self._counters(first))
-            text = recommendation.for_none([*(refusal or finding.why.head(1)), *best, *advice])
+            text = recommendation.for_none([*tried, *(refusal or finding.why.head(1)), *advice])
         self.study.save("recommended.cnf", text)
         return text
 
