@@ -128,9 +128,10 @@ def _to_match(
     matched: list[str] = []
     arm = [name for name in ("run", "experiment", "arm_id") if name in both] if "arm_id" in both else []
     results = set(schema.RESULTS) - (set() if "engine" in both else {"series", "version"})  # they then name the engine
-    for name in both.columns.difference([*results, *named, *_ORIGINS], sort=False):
-        levels = both[name].map(str)
-        if levels.groupby(_cells(both, arm)).nunique().max() > 1 if arm else _measured(both[name]):
+    others = both.columns.difference([*results, *named, *_ORIGINS], sort=False)
+    arms, texts = _cells(both, arm), both[others].to_numpy(object).astype(str)
+    for name in others[(texts != texts[:1]).any(axis=0)]:  # most are options that have one value throughout
+        if both[name].map(str).groupby(arms).nunique().max() > 1 if arm else _measured(both[name]):
             continue
         if not set(top[name].map(str)) & set(bottom[name].map(str)):
             continue

@@ -167,7 +167,9 @@ class Tuning:
         tuned = self._tuned(confirmation) if confirmation and len(confirmation.trials) else None
         restart = self._restart(tuned) if tuned is not None and gain and self._is_shown(gain) else None
         refusal = [f"It is not recommended. {restart.refusal}"] if restart and restart.refusal else []
-        notes = refusal + [f"The change weakens durability ({risk})." for risk in parts(None if tuned is None else tuned.risk)]
+        notes = refusal + [
+            f"The change weakens durability ({risk})." for risk in parts(None if tuned is None else tuned.risk)
+        ]
         notes += [f"Set aside: {why}." for why in tries.set_aside[tries.set_aside != ""].unique()[:3]]
         nothing = "No change ran fairly and took effect." if len(tries) > 1 else "No setting was found worth trying."
         claim = self._claim()
