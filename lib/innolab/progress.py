@@ -55,11 +55,15 @@ def steps(text: str, total: float) -> Iterator[Callable[[float], None]]:
     def advance(done: float) -> None:
         nonlocal shown
         if done > 0 and (now := time.monotonic()) >= shown + 1:
-            shown, left = now, (now - started) * (total - done) / done
-            show(f"{text}: about {duration(max(left, 1))} left" if left >= 0 else f"{text}: longer than expected")
+            shown = now
+            show(f"{text}: {left((now - started) * (total - done) / done)}")
 
     with task(text) as show:
         yield advance
+
+
+def left(seconds: float) -> str:
+    return f"about {duration(max(seconds, 1))} left" if seconds >= 0 else "longer than expected"
 
 
 def duration(seconds: float) -> str:
@@ -97,5 +101,5 @@ class Countdown:
     def show(self) -> None:
         if time.monotonic() - self._shown >= 5:
             self._shown = time.monotonic()
-            left = max(0, self._planned * self._pace - (self._shown - self._started))
-            self._write(f"{self._name}: {self._done} of {self._trials} trials done, about {duration(left)} left")
+            seconds = max(0, self._planned * self._pace - (self._shown - self._started))
+            self._write(f"{self._name}: {self._done} of {self._trials} trials done, {left(seconds)}")

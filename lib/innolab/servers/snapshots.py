@@ -22,7 +22,7 @@ from innolab.workloads import lexer, sqltext
 from innolab.workloads.datasets import Change, Dataset, fingerprint
 
 _INVENTORY, _CHANGES = "inventory.json", "changes.json"
-_STARTS_S, _BYTES_A_SECOND = 4, 10e6  # of loading a data set
+_STARTS_S, BYTES_A_SECOND = 4, 10e6  # of loading a data set, or of rebuilding its tables
 _FOR_LOADING = {
     "innodb_buffer_pool_size": "512M",
     "innodb_redo_log_capacity": "256M",
@@ -79,7 +79,7 @@ def prepare(engines: Iterable[Engine], data: Dataset, settings: Mapping[str, Any
 def loading_s(wanted: Iterable[tuple[Engine, Dataset, Mapping[str, Any]]]) -> float:
     """A rough time for those snapshots that are not in the cache yet."""
     sizes = {_place(engine, data, settings)[0]: data.size_bytes for engine, data, settings in wanted}
-    return sum(_STARTS_S + size / _BYTES_A_SECOND for at, size in sizes.items() if not (at / _INVENTORY).exists())
+    return sum(_STARTS_S + size / BYTES_A_SECOND for at, size in sizes.items() if not (at / _INVENTORY).exists())
 
 
 def _place(engine: Engine, data: Dataset | None, settings: Mapping[str, Any]) -> tuple[Path, dict[str, Any]]:
@@ -98,9 +98,10 @@ def changes(engine: Engine, data: Dataset, settings: Mapping[str, Any]) -> list[
 
 def load(session: Connection, data: Dataset, first_part: int = 0) -> list[Change]:
     changed: list[Change] = []
+    due = time.monotonic() + data.size_bytes / BYTES_A_SECOND
     with progress.task(f"Loading {data.name}") as show:
         for number, part in enumerate(data.parts[first_part:], first_part + 1):
-            show(f"Loading {data.name}: part {number} of {len(data.parts)}")
+            show(f"Loading {data.name}: part {number} of {len(data.parts)}, {progress.left(due - time.monotonic())}")
             for step in part():
                 changed += [replace(step, written="")] if isinstance(step, Change) else _send(session, *step, data)
             session.rows("SET NAMES utf8mb4")  # a part's own character set ends with it

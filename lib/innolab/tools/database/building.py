@@ -62,8 +62,9 @@ def under_load(server: Sandbox, change: Dataset, log: Replay) -> Built:
         changer, writer, watcher = (stack.enter_context(server.connect()) for _ in range(3))
         driver = stack.enter_context(closing(load.open(Job(server.address("socket"), (), 1, rate=rate), server)))
         maker = _Maker(changer, steps)
-        meter = _Meter(pool, driver, writes, writer, watcher, maker, show)
         size = _size(watcher)
+        each_s = 4 * _SLICE_S + size / snapshots.BYTES_A_SECOND  # if it has to rebuild every table
+        meter = _Meter(pool, driver, writes, writer, watcher, maker, show, each_s)
         while (first := maker.at) < len(steps):
             maker.aim()
             usual = meter.longest_write(lambda: time.sleep(_SLICE_S))
@@ -125,6 +126,7 @@ class _Meter:
     watcher: Connection
     maker: _Maker
     show: Callable[[str], None]
+    each_s: float  # that a statement is expected to take
 
     def __post_init__(self) -> None:
         self.writer.lift_limits()
@@ -170,9 +172,9 @@ class _Meter:
     def _look(self, seconds: float) -> None:
         steps = self.maker.steps
         step = steps[at := min(self.maker.at, len(steps) - 1)]
-        so_far = f"{progress.duration(seconds)} so far"
+        left = progress.left((len(steps) - at) * self.each_s - seconds)
         text = gate.statement(step.sql[:200])[:80]
-        self.show(f"Under the load, statement {at + 1} of {len(steps)}, {so_far}: {text}")
+        self.show(f"Under the load, statement {at + 1} of {len(steps)}, {left}: {text}")
         states = [row[6] for row in self.watcher.send("SHOW PROCESSLIST") if row[0] == self.maker.thread]
         step.queued = step.queued + 1 if states == ["Waiting for table metadata lock"] else 0
         step.most_queued = max(step.most_queued, step.queued)
