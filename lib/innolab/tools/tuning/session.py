@@ -192,7 +192,7 @@ class Tuning:
             tried = [] if tuned is None else [f"The change tried was {tuned.changes}. Gain in {self._measure}: {gain}."]
             first = self.study.run.experiment("try")
             advice = proposals.beyond_settings(first.trials.iloc[0], first.table("scripts"), self._counters(first))
-            text = recommendation.for_none([*tried, *(refusal or finding.why.head(1)), *advice])
+            text = recommendation.for_none([*refusal, *tried, *([] if refusal else finding.why.head(1)), *advice])
         self.study.save("recommended.cnf", text)
         return text
 
