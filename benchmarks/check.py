@@ -67,7 +67,8 @@ def check(dump: Path, log: Path) -> str:
             ours = [one for one in (run, *run.children(recursive=True)) if one.name() != "mysqld"]
             ours = [one for one in ours if one is run or one.cmdline() != run.cmdline()]  # or it is about to exec
             peak = max(peak, sum(one.memory_info().rss for one in ours))
-        time.sleep(0.1)
+        with suppress(psutil.TimeoutExpired):
+            run.wait(0.5)
     if run.returncode or "work," not in (dump.parent / "answer/differences.csv").read_text():
         sys.exit("check did not find that the index is harmless and saves work.")
     return f"at most {peak >> 20} MB"

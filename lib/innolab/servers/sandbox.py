@@ -79,6 +79,10 @@ class Sandbox(Instance):
     def connect(self) -> Connection:
         return Connection(replace(self._root, database=self.database), timeout=7 * 86400)
 
+    def skip_syncs(self) -> None:
+        """For work that is not timed, where no commit has to reach the disk."""
+        self.control.rows("SET GLOBAL innodb_flush_log_at_trx_commit = 0, GLOBAL sync_binlog = 0")
+
     def pause(self, seconds: float) -> None:
         """Freeze the whole server for a while."""
         assert self._process

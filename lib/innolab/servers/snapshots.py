@@ -36,6 +36,7 @@ _FOR_LOADING = {
     "performance_schema": False,
 }
 _FOR_KEEPING = {**_FOR_LOADING, "innodb_redo_log_capacity": "8M"}
+_SMALL_BYTES = 16 << 20  # up to here, loading with the small log is quicker than a restart to shrink the large one
 _AT_ONCE = 3  # data sets; building one waits for its server about half of the time
 _VIEW = re.compile(r"CREATE\b[^(]*?\bVIEW\b", re.IGNORECASE)
 _OF_A_VIEW = ("character_set_client", "collation_connection", "sql_mode")  # the settings that it keeps
@@ -227,14 +228,15 @@ def _inventory(target: Path) -> dict[str, int]:
 
 def _build(engine: Engine, data: Dataset, fixed: Mapping[str, Any], target: Path) -> None:
     changed = changes(engine, data.base, fixed) if data.base else []
-    with restored(engine, data.base, {**_FOR_LOADING, **fixed}, strict=False) as server:
+    is_small = data.size_bytes <= _SMALL_BYTES and dialect.lacks(engine, "recreates_redo")
+    with restored(engine, data.base, {**(_FOR_KEEPING if is_small else _FOR_LOADING), **fixed}, strict=False) as server:
         _loading.add(server)
         try:
             with server.connect() as session:
                 changed += load(session, data, len(data.base.parts) if data.base else 0)
         finally:
             _loading.remove(server)
-        _keep(server, fixed, target)
+        _keep(server, fixed, target, log_is_small=is_small)
     target.with_name(_CHANGES).write_text(json.dumps(list(map(astuple, changed))))
 
 
@@ -262,7 +264,7 @@ def _initialize(engine: Engine, fixed: Mapping[str, Any], target: Path) -> None:
             strangers = "SELECT user, host FROM mysql.user WHERE user = '' OR host <> 'localhost'"
             for user, host in server.control.rows(strangers):
                 server.control.rows(f"DROP USER '{user}'@'{host}'")
-            _keep(server, fixed, target)
+            _keep(server, fixed, target, log_is_small=True)
 
 
 def _bootstrap_sql(engine: Engine) -> bytes:
@@ -274,9 +276,9 @@ def _bootstrap_sql(engine: Engine) -> bytes:
     return start + b"\n".join(file.read_bytes() for file in files if file)
 
 
-def _keep(server: Sandbox, fixed: Mapping[str, Any], target: Path) -> None:
+def _keep(server: Sandbox, fixed: Mapping[str, Any], target: Path, log_is_small: bool = False) -> None:
     server.shut_down()
-    if dialect.lacks(server.engine, "recreates_redo"):  # every copy will include the log, so make it small
+    if not log_is_small and dialect.lacks(server.engine, "recreates_redo"):  # every copy will include the log
         with Sandbox(server.engine, server.folder, {**_FOR_KEEPING, **fixed}).launched() as again:
             again.shut_down()
     _drop_redo(server.engine, server.folder / "data")

@@ -59,7 +59,7 @@ def of(
     """The side `before`, and `after` if there is a change or a second engine."""
     (label, engine), (new_label, new_engine) = (list(specs.items())[at] for at in (0, -1))
     source = my_cnf or _fitting(data)
-    baseline = sanitise.read_option_file(source, engine)
+    baseline = (sanitise.read_option_file if my_cnf or change.settings else sanitise.untried)(source, engine)
     before = Side(label, engine, data, _settings(baseline, {}), baseline.report)
     if new_label != label:
         baseline = sanitise.translated(source, new_engine, engine)

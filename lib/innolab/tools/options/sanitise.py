@@ -52,6 +52,12 @@ def read_option_file(source: str | Path, engine: str = "mysql-8.4") -> Baseline:
     return _baseline(resolved, lines, outcome)
 
 
+def untried(text: str, engine: str) -> Baseline:
+    """Options that the lab wrote itself, and that every engine accepts. No server starts, so it has no `variables`."""
+    resolved = engines.resolve(engine)
+    return _baseline(resolved, sanitise(text, resolved), {})
+
+
 def translated(source: str | Path, engine: str, written_for: str) -> Baseline:
     """As read_option_file(), for another engine than the file's own. A line that this one refuses is left out."""
     new, old = engines.resolve(engine), engines.resolve(written_for)

@@ -68,4 +68,4 @@ def _hurry(replica: Sandbox) -> None:
     if replica.disk:
         replica.disk.confirm(replica.control)
         replica.disk.run_at(emulated_disk.Disk())
-    replica.control.rows("SET GLOBAL innodb_flush_log_at_trx_commit = 0, GLOBAL sync_binlog = 0")
+    replica.skip_syncs()

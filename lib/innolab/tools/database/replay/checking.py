@@ -94,7 +94,7 @@ def run(tape: Tape, server: Sandbox, doing: str, first: Pass | None = None) -> P
         for setting in _LOGGING:
             with suppress(SqlError):  # this engine lacks it
                 session.rows(f"SET GLOBAL {setting}")
-        without_syncs(session)
+        server.skip_syncs()
         playing = play(tape, server, doing, len(tape), first)
         tables = contents.Contents(contents.digests(session))
         sorts_groups = _sorts_groups(session)
@@ -123,11 +123,6 @@ def make_comparable(done: Pass, server: Sandbox, first: Pass, again: Pass) -> No
 
 def _keys(aspects: Iterable[tuple[str, str]]) -> list[str]:
     return [column for aspect, column in aspects if aspect == "key"]
-
-
-def without_syncs(session: Connection) -> None:
-    """In an untimed pass, no commit has to reach the disk."""
-    session.rows("SET GLOBAL innodb_flush_log_at_trx_commit = 0, GLOBAL sync_binlog = 0")
 
 
 def play(tape: Tape, server: Sandbox, doing: str, end: int, like: Pass | None) -> player.InOrder:

@@ -158,6 +158,6 @@ class Replay:
 
     def _ask_again(self, side: str, played: Tape, end: int) -> np.ndarray:
         with locks.machine(), self._start(side, connections=self._connections) as server:
-            checking.without_syncs(server.control)
+            server.skip_syncs()
             playing = checking.play(played, server, f"Looking for ties, {side} the change", end, self._first)
             return playing.file.mapped(player.OUTCOME)
