@@ -33,5 +33,7 @@ def _timed(which: str, repeats: int) -> pd.DataFrame:
     cores, rows = _two_cores(), []
     for repeat in range(1, repeats + 1):
         lines = processes.output([binaries.binary("costs"), which, str(cores[0]), str(cores[-1])]).splitlines()
+        if "starved" in lines:
+            raise Unavailable("Timing a hand-over takes two cores that run at once, and these took turns.")
         rows += [(repeat, operation, float(ns)) for operation, ns in map(str.split, lines)]
     return pd.DataFrame(rows, columns=["repeat", "operation", "ns"])

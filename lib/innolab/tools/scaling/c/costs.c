@@ -1,14 +1,17 @@
 /* What this host charges for entering the kernel, and for passing something from one core to another.
  *
- * Usage: costs host|handover CPU CPU. Prints "operation nanoseconds" for each. */
+ * Usage: costs host|handover CPU CPU. Prints "operation nanoseconds" for each,
+ * or only "starved" if the hand-overs take so long that the two CPUs cannot have been running at once. */
 #include <linux/futex.h>
 #include <pthread.h>
+#include <signal.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "timing.h"
 
 enum { LINES = 256, WALKS = 200, SPINS = 20000, SLEEPS = 2000, CALLS = 500000, SWITCHES = 20000, WRITES = 5000000 };
+enum { LONGEST_S = 5 }; /* on idle cores the hand-overs take a tenth of a second */
 
 /* Two lines apart, because a CPU fetches a line's neighbour too. */
 static struct link { _Alignas(128) struct link *volatile next; volatile long written; } chain[LINES];
@@ -56,7 +59,14 @@ static double move_line(void) {
     return spent / WALKS / (LINES - 1);
 }
 
+static void give_up(int signal_number) {
+    static const char word[] = "starved\n";
+    _exit(write(STDOUT_FILENO, word, sizeof word - 1) < 0 ? signal_number : 0);
+}
+
 static void handovers(void) {
+    signal(SIGALRM, give_up);
+    alarm(LONGEST_S);
     for (int i = 0; i < LINES; i++) chain[i].next = chain + i;
     for (int i = LINES - 1; i > 0; i--) { /* Sattolo's shuffle, which leaves one cycle */
         struct link *other = chain + rand() % i, *next = other->next;
