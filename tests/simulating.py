@@ -32,11 +32,16 @@ class World:
     falls_from: dict = field(default_factory=lambda: {"mysql-5.5": 256, "xtradb-5.6": 2048})  # connections
     by_tables: tuple = (0.75, 1, 1)  # the speed on one, on two, and on more
     beside_open_writers: float = 0.6
+    spared_by_writers: tuple = ()  # these engines even gain a little
+    with_planted_lock: float = 0.1
+    version_of_57: str = "mysql-5.7.20"
     limit: str = "server CPU"
 
     def qps(self, arm, series, threads, cores, cpus):
         share = self.by_tables[min(arm.get("tables", 8), 3) - 1]
-        share *= self.beside_open_writers if arm.get("transactions") == "stay open" else 1
+        if arm.get("transactions") == "stay open":
+            share *= 1.1 if series in self.spared_by_writers else self.beside_open_writers
+        share *= self.with_planted_lock if arm.get("lock") == "planted" else 1
         share *= min(1, self.falls_from.get(series, math.inf) / threads)
         share *= 0.9 if arm.get("transport") == "tcp" else 1
         return share * min(6e3 * threads, 12e3 * cores + 3e3 * (cpus - cores), self.ceilings.get(series, math.inf))
@@ -114,7 +119,8 @@ def _run(name, factors, groups, world, noise):
             qps *= noise.lognormal(0, 0.01)
             row = {"trial_id": len(rows) + 1, "experiment": name, "repeat": group.repeat, "arm_id": trial.arm_id}
             row |= {"status": "ok", "driver": load.driver, "threads": load.threads, "disk": "real", **trial.arm}
-            row |= {"series": engine.series, "version": engine.name, "limit": world.limit, "duration_s": load.seconds}
+            version = world.version_of_57 if engine.series == "mysql-5.7" else engine.name
+            row |= {"series": engine.series, "version": version, "limit": world.limit, "duration_s": load.seconds}
             rows.append(row | {"qps": qps, "tps": qps, "server_cpu_us": 1e6 * len(cpus) / qps, "beside_tps": 2000.0})
             seconds += [(len(rows), "measure", qps, load.threads)] * math.ceil(load.seconds)
     each_second = pd.DataFrame(seconds, columns=["trial_id", "phase", "tps", "open"])

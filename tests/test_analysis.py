@@ -90,11 +90,11 @@ def test_a_large_ratio_matches_in_size_only_within_a_factor_of_two(here, match):
 @pytest.mark.parametrize(
     ("control", "verdict", "why"),
     [
-        (None, "not_testable", "no control"),
-        (lab.Estimate(1.3, n=1), "not_testable", "no control"),
-        (lab.Estimate(1.1, 0.9, 1.35, 8), "not_testable", "does not show the effect either"),
-        (lab.Estimate(1.3, 1.25, 1.35, 8, doubt="one arm failed"), "not_testable", "does not show the effect either"),
-        (lab.Estimate(1.13, 1.12, 1.14, 8), "not_testable", "falls short of the article's 1.26"),
+        (None, "differs_here", "no control"),
+        (lab.Estimate(1.3, n=1), "differs_here", "no control"),
+        (lab.Estimate(1.1, 0.9, 1.35, 8), "differs_here", "does not show the effect either"),
+        (lab.Estimate(1.3, 1.25, 1.35, 8, doubt="one arm failed"), "differs_here", "does not show the effect either"),
+        (lab.Estimate(1.13, 1.12, 1.14, 8), "differs_here", "falls short of the article's 1.26"),
         (lab.Estimate(1.25, 1.2, 1.3, 8), "contradicted", "could have found"),
     ],
 )
@@ -107,8 +107,15 @@ def test_an_article_is_contradicted_only_with_a_control_of_its_size(control, ver
 
 
 def test_a_yes_or_no_has_no_control_and_so_cannot_contradict_an_article():
-    assert observed("claim", False, "", "500k-scaling").verdict == "not_testable"
+    assert observed("claim", False, "", "500k-scaling").verdict == "differs_here"
     assert observed("claim", False, "").verdict == "contradicted"
+
+
+def test_a_count_traces_an_articles_mechanism_and_does_not_reproduce_it():
+    counted = Claim("claim", "leapfrog-lock-open", expect="lower", traced=True)
+    for finding in (observed("claim", True, "", "500k-scaling"), judge(counted, around(0.1, 0.02))):
+        assert (finding.verdict, finding.match) == ("traced", "")
+    assert judge(counted, around(2, 0.02)).verdict == "differs_here"
 
 
 @pytest.mark.parametrize(

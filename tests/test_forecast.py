@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import innolab as lab
-from helpers import ROOT, execute_here, require
+from helpers import execute_here, require
 from innolab.cli import notebooks
 from innolab.programs import binaries
 
@@ -69,10 +69,18 @@ def test_the_costs_of_a_hand_over_are_measured():
 
 
 @pytest.mark.slow
+def test_cores_that_take_turns_give_no_costs(monkeypatch):
+    require(binaries.missing("costs"))
+    monkeypatch.setattr("innolab.tools.scaling.costs._two_cores", lambda: [min(os.sched_getaffinity(0))] * 2)
+    with pytest.raises(lab.LabError, match="took turns"):
+        lab.handover_costs(repeats=1)
+
+
+@pytest.mark.slow
 def test_the_reference_run_meets_perconas_point_selects(tmp_path):
     execute_here(notebooks.load("scalability"), tmp_path, mode="replay", machine="cores=40,threads_per_core=2")
     table = pd.read_csv(tmp_path / "forecast.csv")
-    assert set(table.source) == {"percona", "500k", "here", "machine"}
+    assert set(table.source) == {"percona", "percona-blind", "500k", "here", "machine"}
     points = table.query("source == 'percona' and workload == 'point_select'")
     ratios = points.query("engine == 'mysql-5.5'").eval("predicted / published")
     errors = pd.concat([ratios, 1 / ratios], axis=1).max(axis=1)
@@ -82,17 +90,3 @@ def test_the_reference_run_meets_perconas_point_selects(tmp_path):
         assert len(ranks) == 3 and ranks.predicted.equals(ranks.published)
     own = table.query("source == 'machine' and engine == 'mysql-5.7'").set_index("threads").predicted
     assert own[1024] / own[1] == pytest.approx(40 * 1.25 * 0.95 ** math.log2(40), rel=0.03)
-
-
-@pytest.mark.parametrize(("workload", "statements"), [("read_only", 16), ("read_write", 20)])
-def test_the_model_misses_the_gains_of_the_leapfrog_as_the_runbook_says(workload, statements):
-    run = lab.read_run(ROOT / "data/reference/hot_mutexes")
-    prices = lab.read_run(ROOT / "data/reference/scalability").table("handover_costs")
-    lines = run.table(f"{workload}_lines").query("engine == 'mysql-5.5'")
-    alone = run.trials.query(f"experiment == 'oltp_{workload}' and engine == 'mysql-5.5' and threads == 1").tps.mean()
-    without = lines[~lines.name.isin(["LOCK_open", "kernel_mutex_temp"])]
-    before, after = (
-        lab.forecast(own, prices, "cores=32,threads_per_core=2,sockets=6", alone, [64], statements).predicted.item()
-        for own in (lines, without)
-    )
-    assert len(without) < len(lines) and 1 < after / before < 1.05

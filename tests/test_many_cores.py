@@ -123,9 +123,11 @@ def check_hot_mutexes(on, shape):
 
 def check_trx_list_contention(on, shape):
     done = on(shape, "trx_list_contention")
-    assert verdicts(done) == {"reproduced"}
+    untested = done.findings[done.findings.verdict != "reproduced"]
+    assert set(untested.verdict) == {"not_testable"}
+    assert set(untested.figure_id) == {"500k-beside-writers", *["trx-autocommit"] * (shape in SMALL)}
     assert "reproduced" not in verdicts(on(shape, "trx_list_contention", NO_EFFECT))
-    busy = done.findings[done.findings.claim.str.contains("4096")]
+    busy = done.findings.drop(untested.index).query("claim.str.contains('4096')")
     if shape in SMALL:  # the stand-in, which says that it is one
         assert len(busy) == 3 and busy.reason.str.contains("Clients pause").all() and done.figures["500k-transactions"]
         return
@@ -187,6 +189,20 @@ def test_chosen_sets_get_a_verdict_only_from_16_cores_to_32_alike(on, cpus, judg
     assert (verdict == "reproduced" and judged in claim) if judged else verdict == "not_testable"
 
 
+def test_readers_beside_writers_are_judged_on_the_preview_that_the_article_had(on):
+    for world, verdict in [(World(), "reproduced"), (World(spared_by_writers=("mysql-5.7",)), "contradicted")]:
+        done = on(
+            "48", "trx_list_contention", replace(world, version_of_57="mysql-5.7.1"), figure="500k-beside-writers"
+        )
+        assert done.findings.set_index("figure_id").verdict["500k-beside-writers"] == verdict
+
+
+@pytest.mark.parametrize(("planted_cost", "verdict"), [(0.1, "contradicted"), (0.5, "differs_here")])
+def test_a_lost_race_contradicts_the_leapfrog_only_where_a_lock_can_cost_as_much(on, planted_cost, verdict):
+    world = World({"mysql-5.7": 60e3}, {}, with_planted_lock=planted_cost)
+    assert verdicts(on("48", "hot_mutexes", world, figure="leapfrog-read-only")) == {"traced", verdict}
+
+
 def test_an_engine_that_stops_rising_early_has_not_fallen(on):
     done = on("48", "trx_list_contention", World(falls_from={}), figure="500k-transactions")
     assert verdicts(done) == {"inconclusive"}
@@ -195,7 +211,7 @@ def test_an_engine_that_stops_rising_early_has_not_fallen(on):
 @pytest.mark.parametrize("figure_id", sorted(FIGURES["hot_mutexes"]))
 def test_one_figure_times_only_the_arms_that_it_draws(on, figure_id):
     done = on("48", "hot_mutexes", figure=figure_id)
-    ((name, made),) = done.plans.items()
+    ((name, made),) = [(name, made) for name, made in done.plans.items() if name != "control"]
     factors = [factor for factor in done.trials(name)[0].arm if factor in done.drawn[figure_id]]
     assert len(done.drawn[figure_id][factors].drop_duplicates()) == made.summary["arms"]
 
@@ -214,7 +230,8 @@ def test_later_engines_do_not_stand_in_for_those_that_lacked_their_cures(on):
 def test_the_whole_study_runs_at_the_articles_size_and_draws_the_timed_figures(on, study):
     values = {"scalability": ONE_CURVE, "trx_list_contention": {"engines": f"{ENGINES},mysql-8.4"}}.get(study, {})
     done = on("48", study, figure="", profile="full", **values)
-    timed = done.findings[done.findings.figure_id.isin(FIGURES[study]) & (done.findings.match != "mechanism")]
+    timed = done.findings[done.findings.figure_id.isin(FIGURES[study] - {"500k-beside-writers"})]
+    timed = timed[(timed.verdict != "traced") & (timed.match != "mechanism")]
     assert set(timed.verdict) == {"reproduced"} and all(done.figures[name] for name in FIGURES[study])
     assert_one_arm_at_a_time(done)
 

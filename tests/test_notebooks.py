@@ -92,7 +92,7 @@ def test_every_figure_replays_from_its_own_cells(tmp_path, figure_id):
         assert words in text and words not in picture
     assert figure_id in set(pd.read_csv(tmp_path / "findings.csv").figure_id)
     ratios = pd.read_csv(ROOT / "data/articles/effects.csv").query("figure_id == @figure_id and unit == 'ratio'")
-    shows_speed = not (tmp_path / f"figures/{figure_id}-here.png").exists()  # or else a trace stands in for it
+    shows_speed = "not_testable" not in set(verdicts) or figure_id == "3.6m-mitigations"  # and not only a trace
     assert all((f"The article's: {value:.3g}." in text) == shows_speed for value in ratios.value)
 
 
@@ -124,15 +124,12 @@ def test_mitigations_are_compared_in_the_logs_of_two_boots(tmp_path):
         on_mitigations(compare_with=[str(tmp_path / "on.csv"), str(tmp_path / "other.csv")])
 
 
-def test_in_one_boot_the_per_process_controls_stand_in_if_there_are_any(tmp_path):
-    finding = on_mitigations()
-    assert finding.match == "mechanism" and "stand in" in finding.why
-
+def test_one_boot_gives_no_verdict_with_or_without_per_process_controls(tmp_path):
     shutil.copytree(ROOT / "data/reference/mitigations", tmp_path / "run")
     trials = pd.read_csv(tmp_path / "run/trials.csv").query("speculation.isna() or speculation == 'none'")
     trials.to_csv(tmp_path / "run/trials.csv", index=False)
-    finding = on_mitigations(run_dir=str(tmp_path / "run"))
-    assert finding.verdict == "not_testable" and "no per-process controls" in finding.why
+    for finding in (on_mitigations(), on_mitigations(run_dir=str(tmp_path / "run"))):
+        assert finding.verdict == "not_testable" and "one boot" in finding.why and not finding["here [95%]"]
 
 
 def test_mitigations_are_compared_across_boots(tmp_path):
@@ -215,7 +212,8 @@ def test_the_articles_effects_are_numbers_with_units():
         articles.effect("3.6m-socket", "a label that is not there")
 
 
-def test_the_scoreboard_matches_the_reference_findings():
+def test_the_scoreboard_matches_the_reference_findings(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "tools")
     tool = runpy.run_path(ROOT / "tools/scoreboard.py")
     assert (ROOT / "runbooks/scoreboard.md").read_text() == tool["page"]()
     assert (ROOT / "README.md").read_text() == tool["readme"]()

@@ -154,7 +154,7 @@ def test_a_published_number_is_stored_and_shown_or_refused(study, tmp_path):
     (picture,) = (tmp_path / "run/figures").glob("published-it-is-slower-*.png")
     caption = picture.with_suffix(".txt").read_text()
     assert "The article's: 400." in caption and f"{shown.why} After Gagné, 2026." in caption
-    assert study.claim("it is faster", here, expect="lower", article=0.25).verdict.item() == "not_testable"
+    assert study.claim("it is faster", here, expect="lower", article=0.25).verdict.item() == "differs_here"
     study.claim("with a figure", here, figure_id="3.6m-socket", article=1.75)
     first, second, third = lab.read_run(tmp_path / "run").findings.article_value
     assert (first, second) == ("400 (Gagné, 2026)", "0.25") and third.endswith("; 1.75")

@@ -18,13 +18,13 @@ DRAWN = {
     "tpcc-2-dirty-limit": "test == 'dirty_limit'",
     "tpcc-3-io-capacity": "test in ['dirty_limit', 'io_capacity']",
     "tpcc-4-tuned": "test in ['baseline', 'io_capacity', 'tuned']",
-    "tpcc-tpmc": "test in ['baseline', 'tuned'] and files != 'direct I/O, no reads'",
+    "tpcc-tpmc": "test in ['baseline', 'tuned', 'unhindered'] and files != 'direct I/O, no reads'",
     "tpcc-ahead-flushing": "test in ['relaxed', 'timely']",
     "tpcc-5-pool-instances": "experiment == 'instances'",
-    "tpcc-6-users": "experiment in ['users_smaller', 'users']",
+    "tpcc-6-users": "experiment in ['users_smaller', 'users', 'control']",
     "tpcc-7-warm-restart": "experiment == 'restart'",
     "trx-autocommit": "style == 'autocommit' and held_kind == 'read'",
-    "trx-wrapped": f"{TWO} and (style == 'wrapped' and held_kind == 'read' or experiment in ['flat_out', 'sweep'])",
+    "trx-wrapped": f"{TWO} and (style == 'wrapped' and held_kind != 'write' or experiment in ['flat_out', 'sweep'])",
     "500k-transactions": "engine != 'mysql-8.4' and experiment in ['flat_out', 'sweep']",
     "500k-beside-writers": "writers == 500",
 }
@@ -55,12 +55,12 @@ def part_of_the_reference(study, folder, query, figure="", engines=None):
 def assert_as_in_the_reference(study, findings):
     stored = pd.read_csv(ROOT / "data/reference" / study / "findings.csv").set_index("claim").loc[findings.claim]
     assert len(findings) and findings.verdict.tolist() == stored.verdict.tolist()
-    assert findings.measured.tolist() == pytest.approx(stored.measured.tolist(), rel=1e-3)
+    assert findings.measured.tolist() == pytest.approx(stored.measured.tolist(), rel=1e-3, nan_ok=True)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("figure_id", [key for key, row in articles.figures().items() if row["notebook"] in STUDIES])
-def test_a_figure_asks_only_for_the_arms_that_it_draws(tmp_path, monkeypatch, figure_id):
+def test_a_figure_asks_only_for_the_arms_that_it_draws_and_for_its_control(tmp_path, monkeypatch, figure_id):
     study = articles.figure(figure_id)["notebook"]
     trials = part_of_the_reference(study, tmp_path / "run", DRAWN[figure_id], figure=figure_id)
     asked, measure = {}, lab.Study.measure
@@ -89,8 +89,8 @@ def test_a_figure_asks_only_for_the_arms_that_it_draws(tmp_path, monkeypatch, fi
 @pytest.mark.parametrize(
     ("engines", "judged"),
     [
-        (["mysql-8.4", "mysql-5.7", "xtradb-5.6", "mysql-5.5"], 10),
-        (["mysql-8.4", "mysql-5.7", "xtradb-5.6"], 3),
+        (["mysql-8.4", "mysql-5.7", "xtradb-5.6", "mysql-5.5"], 9),
+        (["mysql-8.4", "mysql-5.7", "xtradb-5.6"], 2),
         (["mysql-8.4"], 0),
     ],
 )

@@ -40,6 +40,7 @@ def reproduce(monkeypatch, figure_id):
     monkeypatch.setattr(lab.Study, "record", record)
     monkeypatch.setattr(lab.Study, "__init__", open_for_the_figure)
     monkeypatch.setattr(lab.Study, "measure", measure)
+    monkeypatch.setattr(lab.Study, "control", lambda study, *_, **__: study.run.experiment("control"))  # not drawn
     monkeypatch.setattr(lab.Study, "figure", lambda _, name, data, *__, **___: drawn.update({name: data}))
     notebook = notebooks.load(FIGURES[figure_id])
     notebooks.only_for(notebook, figure_id)
@@ -58,7 +59,7 @@ def test_a_figure_measures_only_what_it_draws(monkeypatch, figure_id):
             varied = [factor for factor in varied if factor not in ("threads", "spin_wait_delay")]
         assert set(varied) <= set(drawn), name
         assert len(arms.merge(drawn[varied].drop_duplicates())) == len(arms), name
-    if figure_id == "leapfrog-lock-open":  # its table would hold any further engine, and its bars would not
+    if figure_id == "leapfrog-lock-open":  # its data would hold any further engine, and its bars would not
         assert arms_of["locks"].engine.nunique() == 2
     assert tables - {"cpu_sets", "chosen"} == {
         "500k-single-table": {"point_lines"},

@@ -19,11 +19,11 @@ from machines import fake_machine
 
 FAIL, KILL = 0x50000 | errno.EPERM, 0x80000000  # what a seccomp filter may do about a system call
 TRACED = {
-    "scalability": ({"lines", "wrapped_lines"}, 2, {"matrix", "winners", "doubling"}),
+    "scalability": ({"lines", "wrapped_lines"}, 2, {"matrix", "winners", "doubling", "control"}),
     "hot_mutexes": (
         {"point_lines", "table_lines", "read_only_lines", "read_write_lines"},
         4,
-        {"locks", "single_table", "tables", "oltp_read_only", "oltp_read_write"},
+        {"locks", "single_table", "tables", "oltp_read_only", "oltp_read_write", "control"},
     ),
 }
 

@@ -6,18 +6,25 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
+import replication
 
 import innolab as lab
 from innolab.analysis import articles
 from innolab.analysis.findings import measured_text, outcome
+from innolab.programs import binaries
 
 ROOT = Path(__file__).parents[1]
-HEAD = """# Scoreboard
+HEAD = f"""# Scoreboard
 
 Every claim that the studies judge, from the runs in `data/reference/`. `./lab run STUDY` measures a study again, and
 `./lab reproduce FIGURE_ID` one figure. A value is a ratio unless its claim gives a unit, and the brackets hold its 95%
 interval. The value of a claim that is not testable is what this machine measured, and is no evidence either way.
 [The method](method.md#verdicts) defines the verdicts. `tools/scoreboard.py` writes this page.
+
+Each claim also stands beside an earlier run, that of release {replication.RELEASE}, in that release's words.
+The two *agree* if they have the same verdict, and their values are no further apart than their intervals allow. Where
+they are further apart, the intervals understate how much the value varies from day to day or from machine to machine,
+so go by the range that covers both.
 """
 # study, how its claim begins, and the README's sentence
 HEADLINES = [
@@ -36,7 +43,7 @@ HEADLINES = [
     (
         "trx_list_contention",
         "At 4096 connections",
-        "Beside 4,096 busy connections, the same cure keeps **{}** times as much. This figure varies between runs.",
+        "Beside 4,096 busy connections, Percona's cure keeps **{}** times as much of its speed as MySQL 5.5.",
     ),
     (
         "flushing_conditions",
@@ -65,17 +72,39 @@ PLAIN_REASON = r"The interval from \d+ repeats (lies|includes|reaches) .*?\d\.( 
 
 
 def findings(runs: dict[str, lab.Run]) -> pd.DataFrame:
-    table = pd.concat(run.findings.assign(study=name) for name, run in runs.items()).reset_index(drop=True)
+    each = (run.findings.assign(study=name, started=run.manifest["started"]) for name, run in runs.items())
+    table = pd.concat(each).reset_index(drop=True)
     text = ["figure_id", "article_value", "match", "answer", "reason", "unit"]
     table[text] = table.reindex(columns=text).astype(object).fillna("")
     table["outcome"] = list(map(outcome, table.verdict, table.match, table.answer))
     table["here"] = list(map(measured_text, table.measured, table.ci_low, table.ci_high, table.unit))
+    table = replication.beside_the_earlier(table)
+    table["replicated"] = table.agreement + table.span.map(lambda span: f": together {span}" if span else "")
     return table.assign(caveat=[re.sub(PLAIN_REASON, "", reason) for reason in table.reason])
+
+
+def how_many_replicated(found: pd.DataFrame) -> str:
+    counts = found.agreement[found.figure_id != ""].value_counts()
+    agree, sized, disagree = (
+        counts.get(kind, 0) for kind in (replication.AGREES, replication.OTHER_SIZE, replication.DISAGREES)
+    )
+    return (
+        f"Of the {counts.sum()} claims on the five articles, {agree + sized + disagree} have a verdict from two runs. "
+        f"For {agree + sized} of those it is the same both times, though for {sized} the values differ by more than "
+        f"their intervals allow. Another {counts.get(replication.ONE_RUN, 0)} rest on one run, and "
+        f"{counts.get(replication.UNJUDGED, 0)} could not be judged."
+    )
 
 
 def markdown(table: pd.DataFrame, **columns: str) -> str:
     rows = [list(columns.values()), ["---"] * len(columns), *table[list(columns)].to_numpy().tolist()]
     return "".join(f"| {' | '.join(map(str, row))} |\n" for row in rows)
+
+
+def has_the_shipped_instrument(run: lab.Run) -> bool:
+    entries = (*run.manifest["experiments"].values(), *run.manifest.get("records", {}).values())
+    used = [entry.get("asked", {}).get("instrument") for entry in entries]
+    return None not in used and all(binaries.digest(name) == one[name] for one in used for name in one)
 
 
 def hosts(runs: dict[str, lab.Run]) -> Iterator[dict[str, str]]:
@@ -87,6 +116,8 @@ def hosts(runs: dict[str, lab.Run]) -> Iterator[dict[str, str]]:
             "study": f"[{name}](../notebooks/{name}.ipynb)",
             "machine": f"{cpus} ({host['cpu_model']}), {host['memory_gb']} GB",
             "mitigated": ", ".join(active),
+            "day": run.manifest["started"][:10],
+            "instrument": "as shipped" if has_the_shipped_instrument(run) else "an earlier one",
             "engines": ", ".join(sorted(set(run.trials.version)) or run.manifest["parameters"]["engines"]),
         }
 
@@ -98,13 +129,16 @@ def judged() -> dict[str, lab.Run]:
 
 
 def readme() -> str:
-    found = findings(judged())
-    lines = [
-        f"- {sentence.format(found.here[(found.study == study) & found.claim.str.startswith(claim)].item())}\n"
-        for study, claim, sentence in HEADLINES
-    ]
+    """It headlines only what both runs decided alike."""
+    found, lines = findings(judged()), []
+    for study, claim, sentence in HEADLINES:
+        (row,) = found[(found.study == study) & found.claim.str.startswith(claim)].itertuples()
+        held = row.verdict == "reproduced" or (row.answer and row.verdict == "contradicted")  # such as "slower"
+        if held and row.agreement in (replication.AGREES, replication.OTHER_SIZE):
+            lines.append(f"- {sentence.format(row.span or row.here)}\n")
     text = (ROOT / "README.md").read_text(encoding="utf-8")
-    return re.sub(r"(?<=intervals\.\n\n)(- .*\n)+", "".join(lines), text, count=1)
+    said = "\n".join(filter(None, (f"{how_many_replicated(found)}\n", "".join(lines))))
+    return re.sub(r"(?s)(?<=covers both\.\n\n).*?(?=\nThe \[scoreboard\])", lambda _: said, text, count=1)
 
 
 def page() -> str:
@@ -112,10 +146,12 @@ def page() -> str:
     found, figures = findings(runs), pd.DataFrame(articles.figures().values())
     of_articles = figures[["figure_id"]].merge(found)
     counts = of_articles.groupby("outcome").figure_id.agg(claims="size", figures="nunique").reset_index()
-    shown = {"claim": "claim", "here": "here", "outcome": "verdict", "caveat": "caveat"}
+    shown = {"claim": "claim", "here": "here", "outcome": "verdict"}
+    shown |= {"earlier": "the earlier run", "replicated": "replication", "caveat": "caveat"}
     sections = [HEAD, f"## The articles' {len(figures)} figures\n"]
     sections += ["A figure can have several claims, and then counts under the verdict of each.\n"]
     sections += [markdown(counts, outcome="verdict", claims="claims", figures="figures")]
+    sections += [f"{how_many_replicated(found)}\n"]
     for _, own in figures.groupby("article", sort=False):
         rows = of_articles[of_articles.figure_id.isin(own.figure_id)]
         picture = "[" + rows.figure_id + "](../data/reference/" + rows.study + "/figures/" + rows.figure_id + ".png)"
@@ -130,6 +166,7 @@ def page() -> str:
         "The runs come from more than one machine, so compare values only within a study.\n",
     ]
     columns = {"study": "study", "machine": "machine", "mitigated": "mitigations in force", "engines": "engines"}
+    columns |= {"day": "measured on", "instrument": "the lab's C programs"}
     return "\n".join([*sections, markdown(pd.DataFrame(hosts(runs)), **columns)])
 
 

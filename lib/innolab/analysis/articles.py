@@ -45,12 +45,14 @@ def figure(figure_id: str) -> dict[str, str]:
     return known[figure_id]
 
 
-def published(workload: str) -> pd.DataFrame:
+def published(workload: str, source: str = "percona") -> pd.DataFrame:
     """Transactions a second by engine and threads. runbooks/forecast.md says where they come from."""
     curves = pd.read_csv(paths.articles("curves"))
-    if workload not in (known := curves.workload.unique()):
-        raise LabError(f"There is no published curve for {workload!r}. Choose from {', '.join(known)}.")
-    return curves[curves.workload == workload].reset_index(drop=True)
+    for column, wanted in {"source": source, "workload": workload}.items():
+        if wanted not in (known := curves[column].unique()):
+            raise LabError(f"There is no published curve for {wanted!r}. Choose from {', '.join(known)}.")
+        curves = curves[curves[column] == wanted]
+    return curves.reset_index(drop=True)
 
 
 def published_versions() -> pd.DataFrame:

@@ -35,6 +35,7 @@ class Claim:
     words: tuple[str, str] | None = None
     control: Estimate | None = None
     source: str = ""
+    traced: bool = False
     label: str = ""  # of `article` in data/articles/effects.csv, where the figure's own statement covers it
 
     @property
@@ -80,8 +81,10 @@ def judge(claim: Claim, estimate: Estimate | None, smoke: bool = False) -> Findi
             reason += f" But so few can agree this well by luck. Run {FEWEST} or more."
         if verdict == "contradicted" and claim.is_published:
             could_have, why = _by_the_control(claim)
-            verdict, reason = verdict if could_have else "not_testable", f"{reason} {why}"
+            verdict, reason = verdict if could_have else "differs_here", f"{reason} {why}"
         answer = _answer(cautious, claim, verdict)
+        if verdict == "reproduced" and claim.traced:
+            verdict = "traced"
     value, low, high = (float(f"{number:.5g}") for number in (estimate.value, estimate.low, estimate.high))
     return Finding(
         claim.figure_id,
@@ -114,17 +117,17 @@ def _stated(claim: Claim, estimate: Estimate) -> str:
 
 
 def observed(claim: str, holds: bool | None, why: str, figure_id: str = "", smoke: bool = False) -> Finding:
-    """Of an article's figure, a yes or no can show only the mechanism."""
+    """A yes or no times nothing and has no control, so it neither reproduces an article nor contradicts it."""
     unjudged = judge(Claim(claim, figure_id), None if holds is None else Estimate(1.0), smoke)
     if holds is None or (figure_id and smoke):
         return replace(unjudged, measured=math.nan)
     if not figure_id:
-        verdict, match, answer = ("reproduced", "", "yes") if holds else ("contradicted", "", "no")
+        verdict, answer = ("reproduced", "yes") if holds else ("contradicted", "no")
     elif holds:
-        verdict, match, answer = "reproduced", "mechanism", ""
+        verdict, answer = "traced", ""
     else:
-        verdict, match, answer, why = "not_testable", "", "", f"It does not hold here. {_NO_CONTROL} {why}".strip()
-    return Finding(figure_id, claim, unjudged.article_value, math.nan, math.nan, math.nan, verdict, why, match, answer)
+        verdict, answer, why = "differs_here", "", f"It does not hold here. {_NO_CONTROL} {why}".strip()
+    return Finding(figure_id, claim, unjudged.article_value, math.nan, math.nan, math.nan, verdict, why, "", answer)
 
 
 def _verdict(estimate: Estimate, claim: Claim) -> tuple[str, str]:
@@ -190,11 +193,12 @@ def _answer(estimate: Estimate, claim: Claim, verdict: str) -> str:
     equal = 1 if estimate.is_ratio else 0
     if verdict == "reproduced":
         return better
-    if verdict == "contradicted" and (estimate.high < equal if claim.expect == "higher" else estimate.low > equal):
+    against = verdict in ("contradicted", "differs_here")
+    if against and (estimate.high < equal if claim.expect == "higher" else estimate.low > equal):
         return worse
     if equal - claim.margin <= estimate.low and estimate.high <= equal + claim.margin:
         return "no difference"
-    return f"not {better} by enough" if verdict == "contradicted" else _UNDECIDED
+    return f"not {better} by enough" if against else _UNDECIDED
 
 
 def table(findings: Sequence[Finding]) -> pd.DataFrame:

@@ -16,6 +16,7 @@ from innolab.analysis.intervals import Estimate
 from innolab.errors import LabError, listed
 from innolab.measuring import limits
 from innolab.measuring import repeats as by_need
+from innolab.planning.arms import factors_of
 from innolab.planning.design import Design, Pairing
 from innolab.results import folder as store
 from innolab.results import schema, sources
@@ -150,6 +151,13 @@ class Study:
         self._shortfalls |= goal.shortfalls(run.trials) if goal and careful else {}
         return run
 
+    def control(self, arms: Sequence[Mapping[str, Any]], /, name: str = "control", **options: Any) -> Run:
+        """As measure(), for arms that do have a claim's effect. A run that lacks them still replays, with no trials."""
+        if isinstance(self._replayed, Replayed) and name not in self._replayed.manifest["experiments"]:
+            progress.note(f"{name}: this run has none, so a result against the article is not a contradiction.")
+            return Run({"trials": schema.empty("trials")}, {"experiments": {name: {"factors": factors_of(arms)}}})
+        return self.measure(name, arms, **options)
+
     def record(
         self, name: str, observe: Callable[[], pd.DataFrame], otherwise: pd.DataFrame | None = None
     ) -> pd.DataFrame:
@@ -211,13 +219,15 @@ class Study:
         words: tuple[str, str] | None = None,
         control: Estimate | None = None,
         source: str = "",
+        traced: bool = False,
     ) -> pd.DataFrame:
         """Judge a claim and store the finding. It expects the estimate `higher` or `lower` than `null`, or the `same`.
 
         `untestable` gives the reason why this run cannot decide it, and what would. `article` is the article's own
         value of the estimate, or its label in data/articles/effects.csv, and `source` says who published it.
-        `mechanism` says that another experiment than the article's shows its cause. An article is contradicted only
-        with a `control`: the same estimate from arms of this run that do have the effect, at the article's size.
+        `mechanism` says that another experiment than the article's shows its cause, and `traced` that the estimate
+        only counts that cause. An article is contradicted only with a `control`: the same estimate from arms of this
+        run that do have the effect, at the article's size.
         For a question of one's own, `words` such as ("faster", "slower") are shown in place of the verdict.
         """
         if estimate and not untestable:
@@ -227,9 +237,8 @@ class Study:
         if isinstance(article, str) and not figure_id:
             raise LabError(f"article={article!r} is a label, which needs a figure_id. Without one, give the number.")
         label, article = (article, articles.effect(figure_id, article)) if isinstance(article, str) else ("", article)
-        asked = findings.Claim(
-            claim, figure_id, expect, null, margin, untestable, note, article, mechanism, words, control, source, label
-        )
+        terms = (figure_id, expect, null, margin, untestable, note, article, mechanism, words, control, source, traced)
+        asked = findings.Claim(claim, *terms, label=label)
         finding = findings.judge(asked, estimate, smoke=self.parameters.profile == "smoke")
         shown = self._conclude(finding, [estimate, control] if control else estimate, article)
         if source and not figure_id and article is not None and estimate and estimate.n:
