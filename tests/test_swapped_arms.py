@@ -1,6 +1,6 @@
 """No timed claim holds whatever the data: with its arms swapped in the reference run, it is no longer reproduced.
 
-Swapping two arms that are said to be alike changes nothing, so for such a claim one of them is spoiled instead.
+A claim that two arms are alike, or that one arm stays within a bound, may survive a swap. Its arm is spoiled instead.
 """
 
 import json
@@ -54,7 +54,7 @@ REPLAYS = {
             swap("transport", "socket", "tcp", experiment=["sweep", "clients"], driver=["native", "sysbench"]),
             swap("driver", "native", "sysbench", experiment="clients"),
             swap("transport", "tls", "tcp", driver="pymysql"),
-            swap("rtt_ms", "0.0", "2.0", experiment="network"),
+            spoil("qps", 0.8, experiment="network", transport="tcp"),
         ]
     ],
     "trx_list_contention": [
@@ -98,7 +98,11 @@ REPLAYS = {
     ],
     "flushing_tuning": [
         [swap("test", "baseline", "tuned"), swap("test", "dirty_limit", "io_capacity")],
-        [swap("test", "tuned", "io_capacity"), spoil("dirty_pages", 0.2, "metrics", test="dirty_limit")],
+        [
+            swap("test", "tuned", "io_capacity"),
+            swap("experiment", "stalls", "dirty_limit", test=["tuned", "io_capacity"]),
+            spoil("dirty_pages", 0.2, "metrics", test="dirty_limit"),
+        ],
     ],
     "flushing_conditions": [
         [
@@ -133,14 +137,17 @@ REPLAYS = {
         [swap("case", "snapshot", "bookmark")],
         [spoil("tps", 0.1, "steps", case="snapshot")],
     ],
-    "random_keys": [[swap("key", "random UUID", "ordered UUID", experiment="inserts")]],
+    "random_keys": [
+        [swap("key", "random UUID", "ordered UUID", experiment="inserts")],
+        [spoil("pages_read", 0.1, key="random UUID")],
+    ],
     "replica_lag": [
         [swap("case", "1 applier", "48 appliers")],
         [swap("case", "1 applier", "1 applier, no syncs"), swap("case", "12 appliers", "48 appliers")],
         [swap("case", "48 appliers", "48 appliers, hot row")],
     ],
     "tuning_session": [[swap("arm", "baseline", "tuned")]],
-    "versions": [[swap("engine", OLD, "mysql-9"), swap("engine", "mysql-8.0.31", "mysql-8.0.32")]],
+    "versions": [[swap("engine", OLD, "mysql-9", defaults=""), swap("engine", "mysql-8.0.31", "mysql-8.0.32")]],
     "what_if": [[swap("side", "before", "after")]],
 }
 ONE_ARM = {"capacity"}  # its claim is about the rate at which its own search ended
