@@ -1,4 +1,4 @@
-# Written by tools/lock.py for the environment.yml whose cksum is 1700946431 955
+# Written by tools/lock.py for the environment.yml whose cksum is 3740429964 1100
 name: innolab
 channels:
 - conda-forge

@@ -38,7 +38,8 @@ dependencies:
   - pip
   - pip:
       - chardet==7.8.*
-      - iced-x86==1.21.*
+      - iced-x86==1.21.*; platform_machine == "x86_64"
+      - iced-x86==1.17.*; platform_machine != "x86_64"  # the last with a wheel for ARM, where it is only imported
       - import-linter==2.18.*
       - playwright==1.*
       - pycxxfilt==1.2.*
