@@ -90,8 +90,8 @@ def how_many_replicated(found: pd.DataFrame) -> str:
     )
     return (
         f"Of the {counts.sum()} claims on the five articles, {agree + sized + disagree} have a verdict from two runs. "
-        f"For {agree + sized} of those it is the same both times, though for {sized} the values differ by more than "
-        f"their intervals allow. Another {counts.get(replication.ONE_RUN, 0)} rest on one run, and "
+        f"It is the same both times for {agree + sized},\namong them {sized} whose values differ by more than their "
+        f"intervals allow. Of the rest, {counts.get(replication.ONE_RUN, 0)} have only one run so far, and "
         f"{counts.get(replication.UNJUDGED, 0)} could not be judged."
     )
 

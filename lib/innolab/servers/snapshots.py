@@ -13,7 +13,7 @@ from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from innolab import locks, paths, processes, progress
+from innolab import locks, paths, processes, progress, sizes
 from innolab.errors import LabError
 from innolab.servers import dialect, room, sandbox, schemas, workspace
 from innolab.servers.connection import Connection, SqlError
@@ -35,8 +35,8 @@ _FOR_LOADING = {
     "max_allowed_packet": sqltext.LONGEST,
     "performance_schema": False,
 }
-_FOR_KEEPING = {**_FOR_LOADING, "innodb_redo_log_capacity": "8M"}
-_SMALL_BYTES = 16 << 20  # up to here, loading with the small log is quicker than a restart to shrink the large one
+_SMALL_REDO = "8M"
+_FOR_KEEPING = {**_FOR_LOADING, "innodb_redo_log_capacity": _SMALL_REDO}
 _AT_ONCE = 3  # data sets; building one waits for its server about half of the time
 _VIEW = re.compile(r"CREATE\b[^(]*?\bVIEW\b", re.IGNORECASE)
 _OF_A_VIEW = ("character_set_client", "collation_connection", "sql_mode")  # the settings that it keeps
@@ -228,15 +228,14 @@ def _inventory(target: Path) -> dict[str, int]:
 
 def _build(engine: Engine, data: Dataset, fixed: Mapping[str, Any], target: Path) -> None:
     changed = changes(engine, data.base, fixed) if data.base else []
-    is_small = data.size_bytes <= _SMALL_BYTES and dialect.lacks(engine, "recreates_redo")
-    with restored(engine, data.base, {**(_FOR_KEEPING if is_small else _FOR_LOADING), **fixed}, strict=False) as server:
+    with restored(engine, data.base, {**_FOR_LOADING, **fixed}, strict=False) as server:
         _loading.add(server)
         try:
             with server.connect() as session:
                 changed += load(session, data, len(data.base.parts) if data.base else 0)
         finally:
             _loading.remove(server)
-        _keep(server, fixed, target, log_is_small=is_small)
+        _keep(server, fixed, target)
     target.with_name(_CHANGES).write_text(json.dumps(list(map(astuple, changed))))
 
 
@@ -264,7 +263,7 @@ def _initialize(engine: Engine, fixed: Mapping[str, Any], target: Path) -> None:
             strangers = "SELECT user, host FROM mysql.user WHERE user = '' OR host <> 'localhost'"
             for user, host in server.control.rows(strangers):
                 server.control.rows(f"DROP USER '{user}'@'{host}'")
-            _keep(server, fixed, target, log_is_small=True)
+            _keep(server, fixed, target)
 
 
 def _bootstrap_sql(engine: Engine) -> bytes:
@@ -276,13 +275,25 @@ def _bootstrap_sql(engine: Engine) -> bytes:
     return start + b"\n".join(file.read_bytes() for file in files if file)
 
 
-def _keep(server: Sandbox, fixed: Mapping[str, Any], target: Path, log_is_small: bool = False) -> None:
+def _keep(server: Sandbox, fixed: Mapping[str, Any], target: Path) -> None:
+    """Where the redo log has to stay, every copy will include it, so it is made small."""
+    if resizes := "innodb_redo_log_capacity" in server.variables:
+        _shrink_redo(server)
     server.shut_down()
-    if not log_is_small and dialect.lacks(server.engine, "recreates_redo"):  # every copy will include the log
+    if not resizes and dialect.lacks(server.engine, "recreates_redo"):
         with Sandbox(server.engine, server.folder, {**_FOR_KEEPING, **fixed}).launched() as again:
             again.shut_down()
     _drop_redo(server.engine, server.folder / "data")
     shutil.move(server.folder / "data", target)
+
+
+def _shrink_redo(server: Sandbox) -> None:
+    server.control.rows(f"SET GLOBAL innodb_redo_log_capacity = {sizes.parse(_SMALL_REDO)}")
+    deadline = time.monotonic() + processes.patience()  # after which the log only stays larger
+    while time.monotonic() < deadline:
+        if server.control.rows("SHOW STATUS LIKE 'Innodb_redo_log_resize_status'")[0][1] == "OK":
+            return
+        time.sleep(0.02)
 
 
 def _drop_redo(engine: Engine, datadir: Path) -> None:
