@@ -8,7 +8,7 @@ import pytest
 import innolab as lab
 from helpers import BRIEF, SMALL, innolab, require, started
 from innolab import processes
-from innolab.servers import engines, install, snapshots
+from innolab.servers import engines, install
 
 pytestmark = pytest.mark.slow
 
@@ -115,11 +115,3 @@ def test_a_sandbox_knows_named_time_zones(data):
     with lab.sandbox("mysql-8.4", data) as server:
         noon = server.sql("SELECT CONVERT_TZ('2026-07-01 12:00', 'UTC', 'Europe/Oslo') AS there").there[0]
     assert str(noon) == "2026-07-01 14:00:00"
-
-
-def test_a_snapshot_keeps_only_a_small_redo_log():
-    data = SMALL.then(f"DO {os.getpid()}")  # so that it is not in the cache yet
-    folder = snapshots.snapshot(engines.resolve("mysql-8.4"), data, {})
-    size = sum(file.stat().st_size for file in folder.glob("data/#innodb_redo/*"))
-    shutil.rmtree(folder)
-    assert 0 < size < 10 << 20

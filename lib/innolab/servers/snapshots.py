@@ -13,7 +13,7 @@ from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from innolab import locks, paths, processes, progress, sizes
+from innolab import locks, paths, processes, progress
 from innolab.errors import LabError
 from innolab.servers import dialect, room, sandbox, schemas, workspace
 from innolab.servers.connection import Connection, SqlError
@@ -35,8 +35,7 @@ _FOR_LOADING = {
     "max_allowed_packet": sqltext.LONGEST,
     "performance_schema": False,
 }
-_SMALL_REDO = "8M"
-_FOR_KEEPING = {**_FOR_LOADING, "innodb_redo_log_capacity": _SMALL_REDO}
+_FOR_KEEPING = {**_FOR_LOADING, "innodb_redo_log_capacity": "8M"}
 _AT_ONCE = 3  # data sets; building one waits for its server about half of the time
 _VIEW = re.compile(r"CREATE\b[^(]*?\bVIEW\b", re.IGNORECASE)
 _OF_A_VIEW = ("character_set_client", "collation_connection", "sql_mode")  # the settings that it keeps
@@ -276,24 +275,12 @@ def _bootstrap_sql(engine: Engine) -> bytes:
 
 
 def _keep(server: Sandbox, fixed: Mapping[str, Any], target: Path) -> None:
-    """Where the redo log has to stay, every copy will include it, so it is made small."""
-    if resizes := "innodb_redo_log_capacity" in server.variables:
-        _shrink_redo(server)
     server.shut_down()
-    if not resizes and dialect.lacks(server.engine, "recreates_redo"):
+    if dialect.lacks(server.engine, "recreates_redo"):  # every copy will include the log, so make it small
         with Sandbox(server.engine, server.folder, {**_FOR_KEEPING, **fixed}).launched() as again:
             again.shut_down()
     _drop_redo(server.engine, server.folder / "data")
     shutil.move(server.folder / "data", target)
-
-
-def _shrink_redo(server: Sandbox) -> None:
-    server.control.rows(f"SET GLOBAL innodb_redo_log_capacity = {sizes.parse(_SMALL_REDO)}")
-    deadline = time.monotonic() + processes.patience()  # after which the log only stays larger
-    while time.monotonic() < deadline:
-        if server.control.rows("SHOW STATUS LIKE 'Innodb_redo_log_resize_status'")[0][1] == "OK":
-            return
-        time.sleep(0.02)
 
 
 def _drop_redo(engine: Engine, datadir: Path) -> None:
