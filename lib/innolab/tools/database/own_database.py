@@ -1,6 +1,7 @@
 """A user's data, workload and option file, as they are and as they would be after a change."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import sys
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -36,6 +37,22 @@ from innolab.tools.database.upgrade import choice
 from innolab.tools.options import optionfile
 from innolab.workloads import catalog, timezones
 from innolab.workloads.datasets import Dataset
+
+
+@contextmanager
+def _meanwhile(work: Callable[[], None]) -> Iterator[None]:
+    """Computes in a thread, which is not waited for after an error or Ctrl-C.
+
+    Each system call of the caller's then waits for Python to switch back, so Python switches more often.
+    """
+    usual_s, thread = sys.getswitchinterval(), Thread(target=work, daemon=True)
+    sys.setswitchinterval(5e-5)
+    try:
+        thread.start()
+        yield
+        thread.join()
+    finally:
+        sys.setswitchinterval(usual_s)
 
 
 @dataclass(eq=False)
@@ -137,13 +154,11 @@ class OwnDatabase:
 
     @cached_property
     def _report(self) -> pd.DataFrame:
-        reading = Thread(target=self._read_the_log, daemon=True)  # while the servers load, and not after Ctrl-C
-        reading.start()
         loaded = {}
-        for name, side in self._sides.items():
-            with locks.machine():
-                loaded[name] = snapshots.changes(engines.resolve(side.engine), side.data, side.settings)
-        reading.join()
+        with _meanwhile(self._read_the_log):
+            for name, side in self._sides.items():
+                with locks.machine():
+                    loaded[name] = snapshots.changes(engines.resolve(side.engine), side.data, side.settings)
         tables = []
         for name, side in self._sides.items():
             changes = loaded[name] + self._replay.source.tape.notes
