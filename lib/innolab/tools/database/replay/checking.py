@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -27,6 +27,7 @@ _LOGGING = (
     *("log_output = 'FILE'", "long_query_time = 0", "min_examined_row_limit = 0", "log_slow_rate_limit = 1"),
     *("log_slow_filter = ''", "slow_query_log = ON"),
 )
+Pace = Callable[[player.InOrder], int]  # asked before each stretch, it gives the step before which that ends
 _FAMILIES = {"n": "a number", "d": "a time", "t": "text"}
 
 
@@ -85,7 +86,7 @@ class Pass:
         return sums
 
 
-def run(tape: Tape, server: Sandbox, doing: str, first: Pass | None = None) -> Pass:
+def run(tape: Tape, server: Sandbox, doing: str, first: Pass | None = None, pace: Pace | None = None) -> Pass:
     """`first` is the pass without the change, if that has ended."""
     with server.connect() as session:
         session.lift_limits()
@@ -95,7 +96,7 @@ def run(tape: Tape, server: Sandbox, doing: str, first: Pass | None = None) -> P
             with suppress(SqlError):  # this engine lacks it
                 session.rows(f"SET GLOBAL {setting}")
         server.skip_syncs()
-        playing = play(tape, server, doing, len(tape), first)
+        playing = play(tape, server, doing, len(tape), first, pace)
         tables = contents.Contents(contents.digests(session))
         sorts_groups = _sorts_groups(session)
     examined = _rows_examined(server, len(tape))
@@ -125,13 +126,15 @@ def _keys(aspects: Iterable[tuple[str, str]]) -> list[str]:
     return [column for aspect, column in aspects if aspect == "key"]
 
 
-def play(tape: Tape, server: Sandbox, doing: str, end: int, like: Pass | None) -> player.InOrder:
+def play(
+    tape: Tape, server: Sandbox, doing: str, end: int, like: Pass | None, pace: Pace | None = None
+) -> player.InOrder:
     """Each step is expected to take about as long as it did in `like`, or else in the log."""
     expected_s = like.file.mapped(player.OUTCOME)["ms"] / 1000 if like else tape.said()["seconds"]
     spent = np.cumsum(np.nan_to_num(expected_s[:end]) + 1e-4, dtype=np.float32)
     with progress.steps(doing, spent[-1]) as advance, player.in_order(tape, server, "check", expected_s) as playing:
         while playing.position < end:
-            playing.play(end, seconds=1)
+            playing.play(pace(playing) if pace else end, seconds=1)
             advance(spent[playing.position - 1])
     return playing
 

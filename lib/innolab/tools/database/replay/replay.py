@@ -17,6 +17,7 @@ from innolab.servers.sandbox import Sandbox
 from innolab.store import description
 from innolab.tools.database.replay import checking, comparison, copies, driver, player, rewriting, turns
 from innolab.tools.database.replay.sources import Source
+from innolab.tools.database.replay.sparing import Sparing
 from innolab.tools.database.replay.tape import Tape
 from innolab.tools.database.scope import Scope
 from innolab.tools.database.sides import Start
@@ -124,8 +125,15 @@ class Replay:
                 tape.collation = player.collation(session)
             self._rewritten = rewriting.rewritten(tape, self._rewrites) if self._rewrites else tape
             tapes = {"before": copies.with_own_steps(tape), "after": copies.with_own_steps(self._rewritten)}
-            running = {side: pool.submit(checking.run, tapes[side], one, _DOING[side]) for side, one in beside.items()}
-            first = self._first_pass(tape, server, "Replaying the statements")
+            running, first_pass = {}, self._first_pass
+            if "after" in beside:
+                sparing = Sparing(tapes["before"])
+                running["after"] = pool.submit(sparing.lead, "after", tapes["after"], beside["after"], _DOING["after"])
+                running["before"] = pool.submit(sparing.follow, beside["before"], _DOING["before"])
+                first_pass = partial(sparing.lead, "before")
+            elif beside:
+                running["before"] = pool.submit(checking.run, tapes["before"], beside["before"], _DOING["before"])
+            first = first_pass(tape, server, "Replaying the statements")
             if not self._has_change:
                 return first, first
             if running:

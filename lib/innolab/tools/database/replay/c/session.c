@@ -8,7 +8,7 @@
 struct replay replay;
 
 enum { COM_QUIT = 1, COM_QUERY = 3, OK_PACKET = 0, SWITCH_PACKET = 0xfe, EOF_PACKET = 0xfe, ERROR_PACKET = 0xff };
-enum { IN_TRANSACTION = 1, FULL_PACKET = 0xffffff, MYSQL_8_COLLATION = 255 };
+enum { IN_TRANSACTION = 1, AUTOCOMMIT = 2, FULL_PACKET = 0xffffff, MYSQL_8_COLLATION = 255 };
 enum { TOO_LONG = 1153, DENIED = 1227, LOST = 2013, STOPPED = UINT16_MAX };
 /* Protocol 4.1 with a database, transactions, several results and plugins; but no local files. */
 enum { CAPABILITIES = 0x1 | 0x4 | 0x8 | 0x200 | 0x2000 | 0x8000 | 0x20000 | 0x80000 };
@@ -99,6 +99,7 @@ static void note_warning(const struct session *session) {
 
 static void note_end(struct session *session, struct outcome *outcome, uint32_t status, uint32_t warnings) {
     session->in_transaction = status & IN_TRANSACTION;
+    session->autocommits = status & AUTOCOMMIT;
     outcome->warnings = warnings < UINT8_MAX ? (uint8_t)warnings : UINT8_MAX;
 }
 
@@ -166,7 +167,9 @@ static void send_statement(struct session *session) {
     const struct step *step = tape.steps + session->step;
     uint8_t *payload = payload_of(step->size + 32);
     session->digest.first = session->digest.count = 0;
-    if (step->flags & ENDLESS) return send_query(session, RUNNING, payload, (size_t)sprintf((char *)payload + 1, "DO 0"));
+    session->is_spared = step->flags & SPARE && session->autocommits && !session->in_transaction;
+    if (step->flags & ENDLESS || session->is_spared)
+        return send_query(session, RUNNING, payload, (size_t)sprintf((char *)payload + 1, "DO 0"));
     size_t size = replay.checking ? (size_t)sprintf((char *)payload + 1, "/*step %" PRIu32 "*/ ", session->step) : 0;
     if (pread(tape.text, payload + 1 + size, step->size, (off_t)step->text_at) != (ssize_t)step->size)
         die("cannot read the prepared log");
@@ -234,6 +237,7 @@ struct session *session_start(struct session **place, uint32_t step) {
     struct session *session = *place;
     session->step = step;
     session->was_in_transaction = session->in_transaction;
+    session->is_spared = false;
     session->is_new = session->fd < 0;
     if (session->is_new) connect_to_server(session);
     else send_step(session);
@@ -245,7 +249,7 @@ static enum progress finish(struct session *session, uint16_t error) {
     if (session->phase != ASKING_WARNINGS) {
         session->answered = now();
         outcome->ms = (float)(session->answered - session->sent) / MILLISECOND;
-        outcome->error = tape.steps[session->step].flags & ENDLESS ? STOPPED : error;
+        outcome->error = tape.steps[session->step].flags & ENDLESS ? STOPPED : session->is_spared ? NOT_SENT : error;
         static uint64_t sums_written;
         outcome->sums_at = sums_written;
         if (outcome->columns) sums_written += fwrite(session->digest.sums, 4, outcome->columns, tape.sums);
@@ -266,7 +270,7 @@ static enum progress finish(struct session *session, uint16_t error) {
 static enum progress cut_off(struct session *session, uint16_t error) {
     close(session->fd);
     session->fd = -1;
-    session->in_transaction = false;
+    session->in_transaction = session->autocommits = false;
     return finish(session, error);
 }
 

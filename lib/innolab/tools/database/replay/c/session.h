@@ -22,6 +22,7 @@ struct session {
     int fd;
     uint32_t step, thread, timestamp, database;
     bool is_new, was_in_transaction, in_transaction, parked;
+    bool autocommits, is_spared;
     int64_t sent, answered;
     struct digest digest;
     uint8_t payload[2048]; /* the beginning of the one that is coming in */

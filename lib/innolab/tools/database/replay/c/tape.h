@@ -7,10 +7,13 @@ enum {
     OPENS = 1,
     NO_AUTOCOMMIT = 2,
     LOOKS_BACK = 4, /* it asks what the statement before it did */
+    SPARE = 8,      /* sparing.py knows its answer, so outside a transaction it is not sent */
     ENDLESS = 128,  /* player.py has stopped this statement, so it fails and is not sent again */
     USE_SHIFT = 16, /* the bits from here on number its database, if it has to be in one of several */
     USE_SIZE = 512, /* the text begins with so many bytes for each of those numbers, which hold a USE and then NULs */
 };
+
+enum { NOT_SENT = UINT16_MAX - 1 }; /* the error of a step that was spared */
 
 struct step {
     uint64_t text_at, insert_id;
