@@ -12,6 +12,7 @@ import numpy as np
 
 from innolab import processes, progress
 from innolab.errors import TrialFailed
+from innolab.host import cpu
 from innolab.processes import Placement
 from innolab.programs.binaries import binary
 from innolab.servers.address import Address
@@ -100,6 +101,11 @@ class InOrder:
         self._running_since: dict[int, float] = {}  # by step
         self.position, self.file, self.sums_file = 0, player.file, player.sums_file
         self.messages: list[Message] = []
+
+    def keep_to(self, one_cpu: int) -> None:
+        """The server and the player take turns, which is quicker if neither has to wake another CPU."""
+        assert self._server.pid
+        cpu.move([self._server.pid, self._player.pid], [one_cpu])
 
     def play(self, until: int, seconds: float = 86400) -> None:
         self._player.tell(until, round(seconds * 1e9))

@@ -9,6 +9,7 @@ import time
 import numpy as np
 import pandas as pd
 
+from innolab.host import topology
 from innolab.servers.sandbox import Sandbox
 from innolab.tools.database import definitions, gate
 from innolab.tools.database.replay import checking, player
@@ -44,6 +45,8 @@ class Sparing:
 
     def lead(self, side: str, tape: Tape, server: Sandbox, doing: str) -> checking.Pass:
         def freely(playing: player.InOrder) -> int:
+            if side == "before" and side not in self._leaders:  # the pass that the control waits for
+                playing.keep_to(topology.cpus()[-1])
             self._leaders[side] = playing
             return len(tape)
 
