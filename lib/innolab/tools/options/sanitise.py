@@ -52,10 +52,10 @@ def read_option_file(source: str | Path, engine: str = "mysql-8.4") -> Baseline:
     return _baseline(resolved, lines, outcome)
 
 
-def untried(text: str, engine: str) -> Baseline:
+def untried(source: str | Path, engine: str) -> Baseline:
     """Options that the lab wrote itself, and that every engine accepts. No server starts, so it has no `variables`."""
     resolved = engines.resolve(engine)
-    return _baseline(resolved, sanitise(text, resolved), {})
+    return _baseline(resolved, sanitise(source, resolved), {})
 
 
 def translated(source: str | Path, engine: str, written_for: str) -> Baseline:
