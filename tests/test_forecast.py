@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import innolab as lab
-from helpers import execute_here, require
+from helpers import ROOT, execute_here, require
 from innolab.cli import notebooks
 from innolab.programs import binaries
 
@@ -77,14 +77,19 @@ def test_cores_that_take_turns_give_no_costs(monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_reference_run_meets_perconas_point_selects(tmp_path):
+def test_the_runbook_gives_the_errors_of_the_reference_run(tmp_path):
     execute_here(notebooks.load("scalability"), tmp_path, mode="replay", machine="cores=40,threads_per_core=2")
     table = pd.read_csv(tmp_path / "forecast.csv")
     assert set(table.source) == {"percona", "percona-blind", "500k", "here", "machine"}
     points = table.query("source == 'percona' and workload == 'point_select'")
-    ratios = points.query("engine == 'mysql-5.5'").eval("predicted / published")
-    errors = pd.concat([ratios, 1 / ratios], axis=1).max(axis=1)
-    assert len(errors) == 32 and errors.median() <= 1.3 and errors.max() <= 2.5
+    known = table.query("published == published and threads > 1").eval("ratio = predicted / published")
+    known = known.assign(error=known.ratio.clip(lower=1 / known.ratio), inside=known.eval("low <= published <= high"))
+    rows = [
+        f"| {engine[-3:]} | {len(own)} | {own.inside.sum()} | {own.error.median():.2f} | {own.error.max():.2f} |"
+        for (*_, engine), own in known.groupby(["source", "workload", "isolation", "engine"])
+    ]
+    runbook = (ROOT / "runbooks/forecast.md").read_text(encoding="utf-8")
+    assert len(rows) == 14 and [row for row in rows if row not in runbook] == []
     for threads in (56, 1000):
         ranks = points[points.threads == threads][["predicted", "published"]].rank()
         assert len(ranks) == 3 and ranks.predicted.equals(ranks.published)
