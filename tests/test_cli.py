@@ -74,7 +74,7 @@ def test_reproduce_measures_only_what_its_figure_needs(tmp_path):
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [
         f"3.6m-socket.{kind}" for kind in ("csv", "png", "svg", "txt")
     ]
-    assert len((tmp_path / "run/trials.csv").read_text().splitlines()) == 3
+    assert list(lab.read_run(tmp_path / "run").trials.experiment) == ["sweep", "sweep", "control", "control"]
     assert lab.read_run(tmp_path / "run").manifest["figure"] == "3.6m-socket"  # under which its replay runs the cells
 
 
