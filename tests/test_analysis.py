@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import innolab as lab
-from innolab.analysis.findings import Claim, in_a_sentence, judge, observed
+from innolab.analysis.findings import Claim, in_a_sentence, judge, measured_text, observed
 from innolab.measuring.limits import limit
 
 
@@ -240,3 +240,7 @@ def test_a_caption_says_when_the_articles_size_lies_outside_the_interval(article
     sentence = in_a_sentence(finding, article)
     assert sentence.startswith("REPRODUCED IN SIZE") and ("outside our interval" in sentence) == (place == "outside")
     assert ("at the edge of our interval" in sentence) == (place == "at the edge of")
+
+
+def test_a_value_that_rounds_up_to_a_thousand_is_written_out():
+    assert measured_text(1179.1, 999.6, 1391.0) == "1,179 [1,000, 1,391]"

@@ -205,12 +205,13 @@ def table(findings: Sequence[Finding]) -> pd.DataFrame:
     return pd.DataFrame(map(asdict, findings), columns=schema.KNOWN["findings"])
 
 
-def measured_text(measured: float, low: float, high: float, unit: str = "") -> str:
-    def short(number: float) -> str:
-        return f"{number:,.0f}" if abs(number) >= 1000 else f"{number:.4g}" if 0.9 < number < 1.1 else f"{number:.3g}"
+def _short(number: float) -> str:
+    return f"{number:,.0f}" if abs(number) >= 100 else f"{number:.4g}" if 0.9 < number < 1.1 else f"{number:.3g}"
 
-    interval = "" if math.isnan(low) else f" [{short(low)}, {short(high)}]"
-    return "" if math.isnan(measured) else with_unit(short(measured), unit) + interval
+
+def measured_text(measured: float, low: float, high: float, unit: str = "") -> str:
+    interval = "" if math.isnan(low) else f" [{_short(low)}, {_short(high)}]"
+    return "" if math.isnan(measured) else with_unit(_short(measured), unit) + interval
 
 
 def outcome(verdict: str, match: str, answer: str) -> str:
@@ -221,7 +222,7 @@ def outcome(verdict: str, match: str, answer: str) -> str:
 def in_a_sentence(finding: Finding, article: float | None) -> str:
     here = measured_text(finding.measured, finding.ci_low, finding.ci_high, finding.unit)
     where = "This machine's figure, which is no evidence either way" if finding.verdict == "not_testable" else "Here"
-    values = [f"{where}: {here}."] * bool(here) + ([] if article is None else [f"The article's: {article:.3g}."])
+    values = [f"{where}: {here}."] * bool(here) + ([] if article is None else [f"The article's: {_short(article)}."])
     said = outcome(finding.verdict, finding.match, finding.answer).upper()
     if finding.match == "size" and article is not None and not finding.ci_low <= article <= finding.ci_high:
         at_the_edge = f"{article:.3g}" in (f"{finding.ci_low:.3g}", f"{finding.ci_high:.3g}")
