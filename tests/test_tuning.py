@@ -173,9 +173,9 @@ def test_a_lucky_try_is_not_recommended(tmp_path):
 
 def test_the_reference_recommendation_rests_on_the_confirmation_alone():
     run = lab.read_run(REFERENCE)
-    (name,) = [name for name in run.manifest["experiments"] if "confirm" in name]
-    gain = lab.ratio(run.experiment(name).trials, "tps", of={"arm": "tuned"}, to={"arm": "baseline"})
-    assert str(gain) in (REFERENCE / "recommended.cnf").read_text()
+    comments, lines = (REFERENCE / "recommended.cnf").read_text().split("[mysqld]")
+    confirmation = run.experiment(f"confirm {'; '.join(lines.split())}")
+    assert str(lab.ratio(confirmation.trials, "tps", of={"arm": "tuned"}, to={"arm": "baseline"})) in comments
 
 
 def session(tmp_path, **parameters):
