@@ -128,7 +128,7 @@ REPLAYS = {
             swap("client", BATCHES, "native, epoll"),
             swap("loop", "fixed rate", "closed loop"),
         ],
-        [swap("client", BATCHES, "sysbench")],
+        [swap("client", BATCHES, "sysbench"), spoil("qps", 0.9, experiment="race_1", client=BATCHES)],
         [swap("client", BATCHES, "native")],
     ],
     "purge_lag": [
