@@ -222,7 +222,7 @@ def outcome(verdict: str, match: str, answer: str) -> str:
 def in_a_sentence(finding: Finding, article: float | None) -> str:
     here = measured_text(finding.measured, finding.ci_low, finding.ci_high, finding.unit)
     where = "This machine's figure, which is no evidence either way" if finding.verdict == "not_testable" else "Here"
-    values = [f"{where}: {here}."] * bool(here) + ([] if article is None else [f"The article's: {_short(article)}."])
+    values = [f"{where}: {here}."] * bool(here) + ([] if article is None else [f"The article's: {article:.3g}."])
     said = outcome(finding.verdict, finding.match, finding.answer).upper()
     if finding.match == "size" and article is not None and not finding.ci_low <= article <= finding.ci_high:
         at_the_edge = f"{article:.3g}" in (f"{finding.ci_low:.3g}", f"{finding.ci_high:.3g}")
