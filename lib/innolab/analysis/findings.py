@@ -205,13 +205,12 @@ def table(findings: Sequence[Finding]) -> pd.DataFrame:
     return pd.DataFrame(map(asdict, findings), columns=schema.KNOWN["findings"])
 
 
-def _short(number: float) -> str:
-    return f"{number:,.0f}" if abs(number) >= 100 else f"{number:.4g}" if 0.9 < number < 1.1 else f"{number:.3g}"
-
-
 def measured_text(measured: float, low: float, high: float, unit: str = "") -> str:
-    interval = "" if math.isnan(low) else f" [{_short(low)}, {_short(high)}]"
-    return "" if math.isnan(measured) else with_unit(_short(measured), unit) + interval
+    def short(number: float) -> str:
+        return f"{number:,.0f}" if abs(number) >= 100 else f"{number:.4g}" if 0.9 < number < 1.1 else f"{number:.3g}"
+
+    interval = "" if math.isnan(low) else f" [{short(low)}, {short(high)}]"
+    return "" if math.isnan(measured) else with_unit(short(measured), unit) + interval
 
 
 def outcome(verdict: str, match: str, answer: str) -> str:
