@@ -2,6 +2,7 @@
 
 import runpy
 
+import pandas as pd
 import pytest
 
 import innolab as lab
@@ -52,9 +53,18 @@ def test_io_that_passes_the_disk_by_is_an_error(study, monkeypatch):
 @pytest.mark.slow
 def test_a_figure_names_the_disk(study):
     trials = study.measure("load", [{"engine": "mysql-5.5"}], disk="iops=3000", **BRIEF).trials
-    figure = trials.qps.plot.bar().figure
-    study.figure("load", trials[["qps"]])
-    assert "The disk is emulated: 3,000 operations a second." in " ".join(figure.texts[-1].get_text().split())
+    real = study.measure("real", [{"engine": "mysql-5.5"}], **BRIEF).trials
+
+    def caption(data):
+        figure = data.qps.plot.bar().figure
+        study.figure("load", data)
+        return " ".join(word for text in figure.texts for word in text.get_text().split())
+
+    untraced = pd.DataFrame({"qps": real.qps.to_list()})
+    assert "The disk is emulated: 3,000 operations a second." in caption(trials[["qps"]])
+    assert "emulated" not in caption(real[["qps"]])
+    assert "Parts of this run have an emulated disk: 3,000 operations a second." in caption(untraced)
+    assert "emulated" not in caption(untraced.assign(disk=None))
 
 
 @pytest.mark.parametrize(

@@ -107,7 +107,8 @@ other rows are for `BEGIN; SELECT; COMMIT`, with each client alone.
 
 {markdown(against_sysbench(run))}
 The last table shows point selects with each driver. Each cell gives the QPS and the client's CPU time for one query,
-both as means of the repeats.
+both as means of the repeats. It is one sweep that begins at one connection, so the default driver
+[takes every reply singly](#drivers) throughout, where in the table above it takes them in pairs from 16 connections on.
 
 {markdown(costs(run))}
 """

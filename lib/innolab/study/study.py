@@ -273,10 +273,7 @@ class Study:
         hardware = f"Measured on {self.host['cpus']} CPUs ({self.host['cpu_model']})." if self.host else ""
         smoke = "Smoke profile: not a result." if self.parameters.profile == "smoke" else ""
         plans = self._plans([source.name for source in sources.of(data) or basis])
-        named = {disk for plan in plans for disk in plan.get("emulated_disks", [])}
-        if named and "disk" in data:  # the figure's own rows say which of those disks it shows
-            named = {disk.in_words() for disk in map(emulated_disk.parse, data["disk"].dropna().unique()) if disk}
-        disks = f"The disk is emulated: {'; or '.join(sorted(named))}." if named else ""
+        disks = _disks(plans, data)
         stand_ins = " ".join(filter(None, (smoke, disks, note)))
         remarks = [caveat, hardware]
         if stated := articles.figures().get(name):
@@ -399,3 +396,14 @@ class Study:
         if self._output:
             self._output.mkdir(parents=True, exist_ok=True)
             store.write_table(self._output, "findings", findings.table(self._conclusions.rows))
+
+
+def _disks(plans: Sequence[Mapping[str, Any]], data: pd.DataFrame) -> str:
+    """The sentence that names the emulated disks behind a figure of `data`, which came from some of these plans."""
+    each = {frozenset(plan.get("emulated_disks", [])) for plan in plans}
+    named, lead = set().union(*each), "The disk is emulated"
+    if named and "disk" in data:  # the figure's own rows say which of those disks it shows
+        named = {disk.in_words() for disk in map(emulated_disk.parse, data["disk"].dropna().unique()) if disk}
+    elif len(each) > 1 and not sources.of(data):
+        lead = "Parts of this run have an emulated disk"
+    return f"{lead}: {'; or '.join(sorted(named))}." if named else ""
