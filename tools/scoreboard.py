@@ -22,6 +22,8 @@ interval. The value of a claim that is not testable is what this machine measure
 [The method](method.md#verdicts) defines the verdicts. `tools/scoreboard.py` writes this page.
 
 Each claim also stands beside an earlier run, that of release {replication.RELEASE}, in that release's words.
+It said "reproduced" of a count, which is "traced" today, and "not testable" of 3.6m-baseline's result against the
+article, which would be "differs here".
 The two *agree* if they have the same verdict, and their values are no further apart than their intervals allow. Where
 they are further apart, the intervals understate how much the value varies from day to day or from machine to machine,
 so go by the range that covers both.
@@ -84,15 +86,16 @@ def findings(runs: dict[str, lab.Run]) -> pd.DataFrame:
 
 
 def how_many_replicated(found: pd.DataFrame) -> str:
-    counts = found.agreement[found.figure_id != ""].value_counts()
-    agree, sized, disagree = (
-        counts.get(kind, 0) for kind in (replication.AGREES, replication.OTHER_SIZE, replication.DISAGREES)
-    )
+    claims = found[found.figure_id != ""]
+    kinds = claims.agreement.value_counts()
+    same = claims[claims.agreement.isin([replication.AGREES, replication.OTHER_SIZE])]
+    undecided, changed = (same.verdict == "inconclusive").sum(), kinds.get(replication.DISAGREES, 0)
     return (
-        f"Of the {counts.sum()} claims on the five articles, {agree + sized + disagree} have a verdict from two runs. "
-        f"It is the same both times for {agree + sized},\namong them {sized} whose values differ by more than their "
-        f"intervals allow. Of the rest, {counts.get(replication.ONE_RUN, 0)} have only one run so far, and "
-        f"{counts.get(replication.UNJUDGED, 0)} could not be judged."
+        f"Of the {len(claims)} claims on the five articles, {len(same) - undecided} replicated: both runs decided them "
+        f"alike. For {kinds.get(replication.OTHER_SIZE, 0)} of those, the values\ndiffer by more than their intervals "
+        f"allow. Of the rest, {changed} got another verdict the second time, {undecided} stayed inconclusive,\n"
+        f"{kinds.get(replication.ONE_RUN, 0)} were not in the earlier run, and "
+        f"{kinds.get(replication.UNJUDGED, 0)} could not be judged."
     )
 
 
