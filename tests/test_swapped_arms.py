@@ -94,7 +94,7 @@ REPLAYS = {
             swap("step", "start", "optimized server"),
             swap("step", "socket", "optimized client"),
         ],
-        [swap("step", "optimized server", "socket")],
+        [swap("step", "optimized server", "socket"), swap("change", "stock", "binary log off")],
     ],
     "flushing_tuning": [
         [swap("test", "baseline", "tuned"), swap("test", "dirty_limit", "io_capacity")],
