@@ -29,6 +29,11 @@ def test_a_lag_is_recorded_and_a_stopped_thread_or_a_missing_grant_is_no_lag_of_
     def status(column):
         return pair.status()[column]
 
+    def level():
+        """Parallel appliers move the position some time after they commit, and until then a lag of 0 can turn to 1."""
+        now = pair.status()
+        return now["Exec_Source_Log_Pos"] == now["Read_Source_Log_Pos"] and now["Seconds_Behind_Source"] == 0
+
     require(engines.missing(engine))
     monkeypatch.setattr(polls, "_SLOW_S", 60)
     with (
@@ -38,7 +43,7 @@ def test_a_lag_is_recorded_and_a_stopped_thread_or_a_missing_grant_is_no_lag_of_
         replica = pair.replica
         run, last, blind = watched("source", source)
         assert last.replica_channels == 0 and last.isna().replica_lag_s and "replica lag" not in blind
-        wait_until(lambda: status("Seconds_Behind_Source") == 0)
+        wait_until(level)
         run, last, blind = watched("well", replica)
         assert (last.replica_lag_s, last.threads_at_work) == (0, 0) and lab.stalls(run).empty
 
@@ -53,7 +58,7 @@ def test_a_lag_is_recorded_and_a_stopped_thread_or_a_missing_grant_is_no_lag_of_
         assert "slow to apply" in stall.evidence and "a table's lock" in stall.evidence
 
         pair.catch_up()
-        wait_until(lambda: status("Seconds_Behind_Source") == 0)
+        wait_until(level)
         to = f"TO SOURCE_HOST = 'localhost', SOURCE_PORT = {source.port}"  # it is never started
         second = f"CHANGE MASTER 'b' {to}" if engine == "mariadb" else f"CHANGE REPLICATION SOURCE {to} FOR CHANNEL 'b'"
         replica.control.rows(worded(replica, second))
